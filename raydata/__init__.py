@@ -1,0 +1,33 @@
+"""Turn images, masks, videos and URL lists into training shards on Ray, and read them back.
+
+The names here and in `raydata.loaders` are the public API. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use: torch takes seconds, and neither actors nor `--help` need it.
+_HOMES = {
+    "RaydataError": "errors",
+    "ImageFolder": "sources.images",
+    "build": "pipeline.build",
+    "write": "pipeline.write",
+    "read_images": "pipeline.read",
+    "DecodeImages": "stages.batches",
+    "open_dataset": "training.dataset",
+    "collate": "training.collate",
+    "EpochSampler": "training.sampler",
+    "read_dataset": "training.on_ray",
+    "ray_batches": "training.on_ray",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raydata' has no attribute {name!r}")
+    return getattr(import_module(f"raydata.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,77 @@
+"""What each command does. Results go to standard output."""
+
+import inspect
+import json
+import time
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+from raydata import storage
+from raydata.cli.summary import lines, plain
+from raydata.options import Run
+from raydata.store.folder import DatasetFolder, summary
+
+_SOURCES = {
+    "images": "raydata.sources.images:ImageFolder",
+}
+
+
+def run(values: dict[str, Any], command: str) -> int:
+    name = values.pop("command")
+    if name in _SOURCES:
+        return _build(resolve_name(_SOURCES[name]), values, storage.printable(command))
+    folder = DatasetFolder.at(values.pop("dataset"))
+    if folder.remote:
+        storage.check_bucket(folder.uri)
+    checks: dict[str, Callable[..., int]] = {"inspect": _inspect, "verify": _verify}
+    return checks[name](folder, **values)
+
+
+def _build(source_type: type, values: dict[str, Any], command: str) -> int:
+    from raydata.pipeline.build import carry_out, check_failures
+    from raydata.pipeline.request import Request
+
+    start = time.monotonic()
+    folder, paths = DatasetFolder.at(values.pop("out")), values.pop("paths")
+    own = {
+        name: values.pop(name)
+        for name in inspect.signature(source_type).parameters
+        if name in values
+    }
+    request = Request(source_type(*paths, **own), values, None, {})
+    manifest, kept = carry_out(request, folder, command)
+    print(lines(summary(manifest), folder.uri))
+    if kept is None:
+        print("Already complete: nothing to do.")
+    else:
+        earlier = f"; {kept:,} of the shards were there already" if kept else ""
+        print(f"Done in {time.monotonic() - start:,.1f} s{earlier}.")
+    check_failures(manifest, request.run.max_failures)
+    return 0
+
+
+def _inspect(folder: DatasetFolder, **values: Any) -> int:
+    facts = summary(*folder.so_far())
+    print(json.dumps(facts, indent=1) if values["json"] else lines(facts, folder.uri, full=True))
+    return 0
+
+
+def _verify(folder: DatasetFolder, repair: bool, **values: Any) -> int:
+    from raydata.pipeline import repair as repairs
+    from raydata.store.verify import verify
+
+    settings = Run.pick(values)
+    manifest = folder.finished()
+    problems = verify(folder, manifest)
+    for problem in problems:
+        print(plain(str(problem)))
+    if problems and repair:
+        repairs.repair(folder, manifest, problems, settings)
+        rebuilt = len({problem.shard for problem in problems} - {None})
+        aside = f"; strays are in {repairs.STRAYS}/" if any(p.stray for p in problems) else ""
+        print(f"Rebuilt {rebuilt:,} of {len(manifest.shards):,} shards{aside}.")
+        return _verify(folder, False)
+    if not problems:
+        print(f"OK: {len(manifest.shards):,} shards and {manifest.counts()['rows']:,} rows.")
+    return 1 if problems else 0

@@ -1,0 +1,40 @@
+"""Run a command, and turn whatever stops it into one sentence and an exit status."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+
+from raydata.cli.arguments import parser
+from raydata.errors import OutageError, RaydataError, UsageError, one_line
+
+_RESUME = "Run the same command again to resume."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    resume = ""
+    try:
+        values = vars(parser().parse_args(argv))
+        resume = f" {_RESUME}" if "out" in values else ""
+        from raydata.cli import commands  # not before, so that --help is quick
+
+        return commands.run(values, shlex.join(["raydata", *argv]))
+    except UsageError as error:
+        return _stop(str(error), 2)
+    except OutageError as error:
+        return _stop(f"{error}{resume}", 1)
+    except RaydataError as error:
+        return _stop(str(error), 1)
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        return _stop(f"The storage failed ({one_line(error)}).{resume}", 1)
+    except KeyboardInterrupt:
+        return _stop(f"Interrupted.{resume}", 130)
+
+
+def _stop(message: str, status: int) -> int:
+    from raydata.cli.summary import plain
+
+    print(f"raydata: {plain(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,42 @@
+"""A dataset in a few lines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def plain(text: str) -> str:
+    """A file's name must not be able to steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    return _listed([f"{count:,} {name}" for name, count in ranked], 12)
+
+
+def _listed(items: list[str], most: int) -> str:
+    more = f", and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def lines(summary: Mapping[str, Any], where: str, full: bool = False) -> str:
+    inputs, written, failed = (summary[name] for name in ("inputs", "written", "failed"))
+    left = "" if summary["complete"] else f" + {inputs - written - failed:,} to do"
+    planned = "" if summary["complete"] else f" of {summary['planned_shards']:,}"
+    facts = {
+        "dataset": where + ("" if summary["complete"] else " (unfinished)"),
+        "inputs": f"{inputs:,} = {written:,} written + {failed:,} failed{left}",
+        "shards": f"{summary['shards']:,}{planned} {summary['format']}, {summary['rows']:,} rows, "
+        f"{summary['bytes'] / 1e6:,.1f} MB",
+    }
+    if classes := summary["classes"]:
+        facts["classes"] = f"{len(classes):,}: {_listed(classes, 20 if full else 5)}"
+    if failed:
+        facts["failures"] = f"{_counted(summary['failures'])} (listed in __raydata/failures/)"
+    if others := summary["passed_over"]:
+        facts["passed over"] = f"{sum(others.values()):,} other files: {_counted(others)}"
+    if full:
+        facts["columns"] = ", ".join(
+            f"{name} ({kind})" for name, kind in summary["columns"].items()
+        )
+    return "\n".join(f"{name:<12}{plain(text)}" for name, text in facts.items())

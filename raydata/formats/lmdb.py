@@ -1,0 +1,106 @@
+"""LMDB shards: a folder with `data.mdb`, as `lmdb.open(path)` expects."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import lmdb
+
+from raydata.formats.base import Reader, Row, ShardSpec, Writer
+
+_COMMIT_BYTES = 16 << 20
+LENGTH = b"length"
+
+
+class Database:
+    """A read-only LMDB file. The library opens a file once per process, so all readers share."""
+
+    _open: weakref.WeakValueDictionary[tuple[int, int], "Database"] = weakref.WeakValueDictionary()
+    _opening = threading.Lock()
+
+    def __init__(self, file: str) -> None:
+        # With no lock table, a handle stays valid in a forked child.
+        self._env = lmdb.open(file, subdir=False, readonly=True, lock=False, readahead=False)
+
+    @classmethod
+    def at(cls, path: str) -> "Database":
+        file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
+        status = os.stat(file)
+        identity = status.st_dev, status.st_ino
+        with cls._opening:
+            database = cls._open.get(identity)
+            if database is None:
+                database = cls._open[identity] = cls(file)
+            return database
+
+    def get(self, key: bytes) -> bytes | None:
+        with self._env.begin() as transaction:
+            return transaction.get(key)
+
+    def keys(self) -> Iterator[bytes]:
+        with self._env.begin() as transaction:
+            yield from transaction.cursor().iternext(values=False)
+
+
+class GrowingDatabase:
+    """A new LMDB file whose map grows with its content."""
+
+    def __init__(self, file: Path) -> None:
+        self._env = lmdb.open(str(file), subdir=False, lock=False, sync=False, mode=0o666)
+        self._pending: list[tuple[bytes, bytes]] = []
+        self._bytes = 0
+
+    def put(self, items: Iterable[tuple[bytes, bytes]]) -> None:
+        for key, value in items:
+            self._pending.append((key, value))
+            self._bytes += len(value)
+        if self._bytes >= _COMMIT_BYTES:
+            self._commit()
+
+    def _commit(self) -> None:
+        while True:
+            try:
+                with self._env.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(self._pending)
+                break
+            except lmdb.MapFullError:
+                self._env.set_mapsize(2 * self._env.info()["map_size"] + 2 * self._bytes)
+            except lmdb.Error as error:  # a full disk, for one
+                raise OSError(str(error)) from error
+        self._pending, self._bytes = [], 0
+
+    def close(self, length: int) -> None:
+        self.put([(LENGTH, str(length).encode())])
+        self._commit()
+        self._env.close()
+
+
+def _key(spec: ShardSpec, column: str, row: int) -> bytes:
+    return (spec.lmdb_key.format(row) if column == "image" else f"{column}/{row:07d}").encode()
+
+
+class LmdbWriter(Writer):
+    suffix = ".lmdb/data.mdb"
+
+    def __init__(self, path: Path, spec: ShardSpec, number: int) -> None:
+        super().__init__(path, spec, number)
+        self._database = GrowingDatabase(path)
+
+    def _add(self, row: Row) -> None:
+        present = [name for name in self.spec.blobs if row[name] is not None]
+        self._database.put((_key(self.spec, name, self.rows), row[name]) for name in present)
+        self._database.put([(_key(self.spec, "__json", self.rows), self.spec.as_json(row))])
+
+    def close(self) -> None:
+        self._database.close(self.rows)
+
+
+class LmdbReader(Reader):
+    def __init__(self, uri: str, spec: ShardSpec) -> None:
+        super().__init__(uri, spec)
+        self._database = Database.at(uri)
+
+    def read(self, column: str, row: int, offset: int, length: int) -> bytes:
+        return self._database.get(_key(self.spec, column, row)) or b""

@@ -1,0 +1,8 @@
+"""Limits on one input. Past them it fails as `too_large`, before memory is spent on it."""
+
+MAX_PIXELS = 16384 * 16384  # a 200-megapixel phone photo has three quarters of this
+MAX_FILE_BYTES = 1 << 30
+MAX_ROW_BYTES = 1 << 30  # one stored image or clip; Arrow and Parquet end at 2 GiB
+MAX_VIDEO_FRAMES = 10_000_000  # 92 hours at 30 frames a second
+MAX_CAPTION_CHARS = 100_000
+MAX_TOKENS = 256

@@ -1,0 +1,1 @@
+"""The driver: plan a job, run it on Ray, finish the dataset."""

@@ -1,0 +1,1 @@
+"""Sources list inputs as Arrow tables of references. They never read a file's pixels."""

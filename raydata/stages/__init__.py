@@ -1,0 +1,1 @@
+"""What runs in the actors: fetch an input, decode it into rows, write its shard."""

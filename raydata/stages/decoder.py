@@ -1,0 +1,148 @@
+"""The one interface through which every kind of input becomes rows."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from raydata.errors import BadInput, RaydataError
+from raydata.formats.base import Row
+from raydata.limits import MAX_CAPTION_CHARS, MAX_ROW_BYTES
+from raydata.media.pixels import packed
+from raydata.options import Options
+from raydata.sources.listing import PRIVATE, REFERENCE, carried_fields
+from raydata.stages.fetch import Fetched, Files
+
+Transform = Callable[[Row], Row | None]
+SIZE_FIELDS = [
+    pa.field(name, pa.int32()) for name in ("width", "height", "original_width", "original_height")
+]
+
+# By name, so that an actor imports only the libraries of its own kind.
+_DECODERS = {
+    "images": "images:ImageDecoder",
+    "pairs": "pairs:PairDecoder",
+    "videos": "clips:ClipDecoder",
+    "urls": "urls:UrlDecoder",
+    "import": "copies:ImportDecoder",
+    "convert": "copies:RowCopier",
+}
+
+
+def decoder_for(kind: str) -> type["Decoder"]:
+    return resolve_name(f"raydata.stages.{_DECODERS[kind]}")
+
+
+class Decoder(ABC):
+    """`fetch` brings an input's payload, and `rows` turns that into the rows that are stored."""
+
+    option_groups: ClassVar[tuple[type[Options], ...]]
+    hung_after: ClassVar[float] = 120  # seconds
+    shard_sizes: ClassVar[tuple[int, int]] = (32, 4096)  # least and most inputs, by default
+    tick: ClassVar[int] = 512  # inputs between reports of progress
+    shards_at_once: ClassVar[int] = 1
+
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        roots: Sequence[str] = (),
+        transform: Transform | None = None,
+        added: Sequence[str] = (),
+    ) -> None:
+        self._arguments = options, roots, transform, added
+        self.files = Files(list(roots))
+        self._transform, self._added = transform, added
+        self.encode_seconds = 0.0
+        self.configure(options)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), self._arguments
+
+    @abstractmethod
+    def configure(self, options: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def fields(self) -> list[pa.Field]:
+        """The columns that `samples` makes."""
+
+    def schema(self, references: pa.Schema) -> pa.Schema:
+        return pa.schema([REFERENCE.field("key"), *self.fields(), *carried_fields(references)])
+
+    def fetch(self, references: list[Row]) -> Fetched:
+        """In any order, but not so far out of it that the rows in between fill the memory."""
+        return self.files.fetch(references, self.load)
+
+    def load(self, reference: Row) -> Any:
+        return self.files.read(reference)
+
+    @abstractmethod
+    def samples(self, reference: Row, payload: Any) -> Iterator[Row]:
+        """Rows whose pixels are still arrays. Raises BadInput."""
+
+    @abstractmethod
+    def encode(self, sample: Row) -> None:
+        """Replace a sample's arrays with bytes."""
+
+    def rows(self, reference: Row, payload: Any) -> Iterator[Row]:
+        carried = {
+            name: value
+            for name, value in reference.items()
+            if name not in _BOOKKEEPING and not name.startswith(PRIVATE)
+        }
+        kept = 0
+        for made in self.samples(reference, payload):
+            sample: Row | None = {**carried, **made}
+            if self._transform:
+                sample = self._transformed(self._transform, {**carried, **made})
+            if sample is None:
+                continue
+            start = time.perf_counter()
+            self.encode(sample)
+            self.encode_seconds += time.perf_counter() - start
+            _check_limits(sample)
+            kept += 1
+            yield sample
+        if not kept:
+            raise BadInput("filtered", "dropped by the transform")
+
+    def _transformed(self, transform: Transform, sample: Row) -> Row | None:
+        for name, value in sample.items():
+            if isinstance(value, np.ndarray):  # ordinary arrays, which the user may write to
+                sample[name] = np.array(packed(value) if value.ndim == 3 else value)
+        expected = {*sample, *self._added}
+        result = transform(sample)
+        if result is not None and (not isinstance(result, dict) or result.keys() != expected):
+            got = sorted(result) if isinstance(result, dict) else type(result).__name__
+            raise RaydataError(
+                f"The transform must return None or a dict of {sorted(expected)}, not {got}; "
+                "declare new columns with build(..., columns={name: arrow_type})."
+            )
+        return result
+
+
+_BOOKKEEPING = frozenset(REFERENCE.names) - {"key"}
+
+
+def _check_limits(row: Row) -> None:
+    if len(row.get("image") or row.get("clip") or b"") > MAX_ROW_BYTES:
+        raise BadInput("too_large", f"one row is past the limit of {MAX_ROW_BYTES:,} bytes")
+    if isinstance(row.get("caption"), str) and len(row["caption"]) > MAX_CAPTION_CHARS:
+        raise BadInput("too_large", f"the caption is past {MAX_CAPTION_CHARS:,} characters")
+
+
+def checked_pixels(value: Any, shape: str, channels: int) -> np.ndarray:
+    """What a transform returned for a picture, as a uint8 array of `shape`, such as "HWC"."""
+    pixels = np.asarray(value)
+    if pixels.ndim == len(shape) - 1 and channels == 1:
+        pixels = pixels[..., None]
+    fits = pixels.ndim == len(shape) and pixels.shape[-1] == channels and pixels.size
+    if pixels.dtype != np.uint8 or not fits:
+        raise RaydataError(
+            f"The transform must give uint8 pixels as {shape} with C = {channels}, "
+            f"not {pixels.dtype} {pixels.shape}."
+        )
+    return pixels

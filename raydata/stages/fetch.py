@@ -1,0 +1,171 @@
+"""Bring inputs' bytes to the decoder, reading ahead when storage is slow."""
+
+import errno
+import functools
+import os
+import threading
+import time
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raydata import storage
+from raydata.errors import BadInput, OutageError, one_line
+from raydata.formats.base import Row
+from raydata.limits import MAX_FILE_BYTES
+
+Fetched = Iterator[tuple[int, Any]]  # a reference's position, and its payload or BadInput
+_AHEAD_BYTES = 96 << 20
+_SLOW_SECONDS = 0.001
+_OWN_FAULT = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENOTDIR, errno.EIO)
+
+
+def attempt(load: Callable[[Row], Any], reference: Row) -> Any:
+    if reference["failure_reason"]:
+        return BadInput(reference["failure_reason"], reference["failure_message"])
+    try:
+        return load(reference)
+    except BadInput as failure:
+        return failure
+
+
+class Files:
+    """Reads files, and members of archives, tables and databases."""
+
+    def __init__(self, roots: list[str]) -> None:
+        self._roots = roots
+        self._lock = threading.Lock()
+        self._pool = ThreadPoolExecutor(storage.REMOTE_REQUESTS)
+        self._file = functools.lru_cache(32)(storage.open_file)
+        self._zip = functools.lru_cache(8)(lambda source: zipfile.ZipFile(self._file(source)))
+        self._parquet = functools.lru_cache(2)(_ParquetCells)
+
+    def fetch(self, references: list[Row], load: Callable[[Row], Any]) -> Fetched:
+        """In order. Threads only cost time while files come from the page cache, so they start
+        once reads have proved slow."""
+        wait = 0.0
+        for position, reference in enumerate(references):
+            slow = wait > _SLOW_SECONDS or storage.is_remote(reference["source"] or "")
+            if slow and not (reference["inside"] or "").startswith("parquet:"):
+                yield from enumerate(self._ahead(references[position:], load), position)
+                return
+            start, working = time.perf_counter(), time.thread_time()
+            payload = attempt(load, reference)
+            idle = time.perf_counter() - start - (time.thread_time() - working)
+            wait += (min(idle, 4 * _SLOW_SECONDS) - wait) / 8
+            yield position, payload
+
+    def _ahead(self, references: list[Row], load: Callable[[Row], Any]) -> Iterator[Any]:
+        waiting: deque[tuple[Future[Any], int]] = deque()
+        held = 0
+        for reference in references:
+            size = reference["size"] or 0
+            while waiting and (
+                len(waiting) >= 2 * storage.REMOTE_REQUESTS or held + size > _AHEAD_BYTES
+            ):
+                future, freed = waiting.popleft()
+                held -= freed
+                yield future.result()
+            waiting.append((self._pool.submit(attempt, load, reference), size))
+            held += size
+        while waiting:
+            yield waiting.popleft()[0].result()
+
+    def read(self, file: Row) -> bytes:
+        """The bytes of a reference, or of its caption or mask."""
+        size = file["size"]
+        if size is not None and size > MAX_FILE_BYTES:
+            raise BadInput("too_large", f"{size:,} bytes is past the limit of {MAX_FILE_BYTES:,}")
+        try:
+            if file["inside"]:
+                container, place = file["inside"].split(":", 1)
+                return self._member(file["source"], container, place, size)
+            if storage.is_remote(file["source"]):
+                return storage.read_sized(file["source"], size)
+            with open(storage.local_path(file["source"]), "rb", buffering=0) as stream:
+                self.check_unchanged(file, os.fstat(stream.fileno()))
+                return stream.read()
+        except OSError as error:
+            raise self.blame(file["source"], error) from error
+
+    @staticmethod
+    def check_unchanged(file: Row, status: os.stat_result) -> None:
+        if status.st_size != file["size"]:
+            raise BadInput("changed", "the file changed after it was listed")
+
+    def _member(self, source: str, container: str, place: str, size: int) -> bytes:
+        if container == "range":
+            return self._file(source).read_at(size, int(place))
+        if container == "lmdb":
+            from raydata.formats.lmdb import Database
+
+            return Database.at(source).get(bytes.fromhex(place)) or b""
+        if container == "parquet":
+            row, column = place.split(":", 1)
+            with self._lock:
+                return self._parquet(source, column).at(int(row))
+        with self._lock:
+            archive = self._zip(source)
+        try:
+            return archive.read(archive.infolist()[int(place)])
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise BadInput("corrupt", one_line(error)) from error
+        except RuntimeError as error:  # a password, or a method that zipfile lacks
+            raise BadInput("unsupported", one_line(error)) from error
+
+    def blame(self, source: str, error: OSError) -> Exception:
+        """An input is at fault only if the storage around it still answers."""
+        missing = isinstance(error, FileNotFoundError)
+        own = missing or storage.is_denied(error) or error.errno in _OWN_FAULT
+        if own and self._answers(source):
+            return BadInput(
+                "missing" if missing else "unreadable", error.strerror or one_line(error)
+            )
+        return OutageError(f"The storage of {source} does not answer ({one_line(error)}).")
+
+    def _answers(self, source: str) -> bool:
+        """Whether the source around `source` still has entries, as an unmounted disk has not."""
+        path = storage.local_path(source)
+        around = [os.path.commonprefix([root + "/", path]) for root in self._roots or [path]]
+        folder = max(around, key=len).rpartition("/")[0] or "/"
+        try:
+            if storage.is_remote(source):
+                storage.check_bucket(folder)
+                return True
+            with os.scandir(folder) as entries:
+                return any(entries)
+        except (OSError, ValueError):
+            return False
+
+
+class _ParquetCells:
+    """One column of a table that holds image bytes, read forward in small batches."""
+
+    def __init__(self, source: str, column: str) -> None:
+        self._file = pq.ParquetFile(
+            storage.open_file(source), buffer_size=1 << 22, pre_buffer=False
+        )
+        self._column = column
+        groups = range(self._file.num_row_groups)
+        self._starts = np.cumsum([0, *(self._file.metadata.row_group(g).num_rows for g in groups)])
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._cells: list[Any] = []
+        self._first = self._end = 0  # of `_cells`, and of their row group
+
+    def at(self, row: int) -> bytes:
+        if not self._first <= row < self._end:
+            group = int(np.searchsorted(self._starts, row, "right")) - 1
+            self._batches = self._file.iter_batches(32, [group], [self._column], use_threads=False)
+            self._first, self._end, self._cells = self._starts[group], self._starts[group + 1], []
+        while row >= self._first + len(self._cells):
+            self._first += len(self._cells)
+            self._cells = next(self._batches).column(0).to_pylist()
+        cell = self._cells[row - self._first]
+        return (cell["bytes"] if isinstance(cell, dict) else cell) or b""

@@ -1,0 +1,66 @@
+"""Run a decoder over references: each ends as rows or as a failure, in the references' order."""
+
+import pickle
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+from raydata.errors import BadInput
+from raydata.formats.base import Row
+from raydata.stages.decoder import Decoder
+
+Outcome = Iterable[Row] | BadInput
+_HELD_BYTES = 32 << 20
+
+
+def outcomes(
+    decoder: Decoder,
+    references: list[Row],
+    decode: Callable[[Row, Any], Iterator[Row]],
+    seconds: defaultdict[str, float],
+) -> Iterator[tuple[Row, Outcome]]:
+    early: dict[int, Outcome] = {}
+    due = 0
+    start = time.perf_counter()
+    for position, payload in decoder.fetch(references):
+        fetched = time.perf_counter()
+        try:
+            failed = isinstance(payload, BadInput)
+            early[position] = payload if failed else _all(decode(references[position], payload))
+        except BadInput as failure:
+            early[position] = failure.with_traceback(None)  # which would hold the pixels
+        decoded = time.perf_counter()
+        while due in early:
+            yield references[due], early.pop(due)
+            due += 1
+        now = time.perf_counter()
+        seconds["read"] += fetched - start
+        seconds["decode"] += decoded - fetched
+        seconds["write"] += now - decoded
+        start = now
+
+
+def _all(rows: Iterator[Row]) -> Iterable[Row]:
+    """An input gives all its rows or none. Those of a long video wait on disk."""
+    held: list[Row] = []
+    size = 0
+    for row in rows:
+        if size > _HELD_BYTES:
+            spill = tempfile.TemporaryFile()  # noqa: SIM115
+            for source in (held, [row], rows):
+                for each in source:
+                    pickle.dump(each, spill)
+            return _read_back(spill)
+        held.append(row)
+        size += len(row.get("clip") or row.get("image") or b"")
+    return held
+
+
+def _read_back(spill: IO[bytes]) -> Iterator[Row]:
+    with spill:
+        end = spill.tell()
+        spill.seek(0)
+        while spill.tell() < end:
+            yield pickle.load(spill)

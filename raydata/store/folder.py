@@ -1,0 +1,180 @@
+"""Where everything lies in a dataset's folder, and the order in which it comes and goes."""
+
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raydata import storage
+from raydata.errors import RaydataError, UsageError, one_line
+from raydata.formats import writer_for
+from raydata.options import FORMATS
+from raydata.store.job import FORMAT_VERSION, Job, Manifest, Receipt
+
+META = "__raydata"  # pyarrow, Ray and Hugging Face all skip names with two underscores
+MANIFEST = f"{META}/manifest.json"
+JOB = f"{META}/job.json"
+LOCK = f"{META}/lock"
+TEMP = f"{META}/tmp"
+PLAN = f"{META}/plan"
+RECEIPTS = f"{META}/receipts"
+INDEX = f"{META}/index"
+FAILURES = f"{META}/failures"
+RETRIED = f"{META}/retried"
+SHARD_NAME = re.compile(r"part-\d{5,}\.(parquet|lmdb|h5|tar)")
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", "lost+found")  # nobody's files
+T = TypeVar("T")
+
+
+def part(number: int, ending: str = "", under: str = "") -> str:
+    return f"{under}/part-{number:05d}{ending}".lstrip("/")
+
+
+def shard_file(job: Job, number: int) -> str:
+    return part(number, writer_for(job.spec.format).suffix)
+
+
+@dataclass(frozen=True)
+class DatasetFolder(storage.Folder):
+    staging: str = TEMP
+
+    @classmethod
+    def at(cls, path: storage.PathLike) -> "DatasetFolder":
+        return cls(storage.locate(path))
+
+    def check_ours(self) -> None:
+        """Refuse to build in a place that holds someone else's files."""
+        if self.remote:
+            storage.check_bucket(self.uri)
+        if storage.info(self.uri).is_file:
+            raise UsageError(f"{self.uri} is a file; choose a new or empty folder for the output.")
+        names = [name for name in self.names() if name not in _LITTER]
+        if names and META not in names:
+            raise UsageError(
+                f"{self.uri} is not a raydata dataset and is not empty (it holds {names[0]}); "
+                "choose a new or empty folder."
+            )
+
+    def _load(self, name: str, parse: Callable[[Any], T]) -> T | None:
+        try:
+            stored = self.read_json(name)
+            if stored is None:
+                return None
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise RaydataError(
+                    f"{self.uri} has format version {version}, and this raydata reads up to "
+                    f"{FORMAT_VERSION}: upgrade raydata."
+                )
+            if stored["options"]["format"] not in FORMATS:
+                raise ValueError("unknown format")
+            return parse(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise RaydataError(f"{self.path(name)} is damaged ({one_line(error)}).") from error
+
+    def manifest(self) -> Manifest | None:
+        manifest = self._load(MANIFEST, Manifest.from_json)
+        if manifest is not None:
+            for number, shard in enumerate(manifest.shards):
+                if (shard.number, shard.file) != (number, shard_file(manifest.job, number)):
+                    raise RaydataError(
+                        f"The manifest of {self.uri} gives {shard.file!r} as shard {number}; "
+                        "only a dataset's own shard files are followed."
+                    )
+        return manifest
+
+    def job(self) -> Job | None:
+        return self._load(JOB, Job.from_json)
+
+    def so_far(self) -> tuple[Manifest, bool]:
+        """The shards that exist, and whether the dataset is finished."""
+        if manifest := self.manifest():
+            return manifest, True
+        if job := self.job():
+            return Manifest(job, self.receipts()), False
+        if self.exists(META):
+            raise RaydataError(f"{self.uri} is unfinished: run the command that began it again.")
+        there = "is not a raydata dataset" if self.exists("") else "does not exist"
+        raise UsageError(f"{self.uri} {there}.")
+
+    def finished(self) -> Manifest:
+        manifest, complete = self.so_far()
+        if not complete:
+            job = manifest.job
+            how = f"`{job.command}`" if job.command else "the program that began it"
+            raise RaydataError(
+                f"{self.uri} is unfinished, with {len(manifest.shards)} of {job.shard_count} "
+                f"shards: run {how} again to finish it."
+            )
+        return manifest
+
+    def receipts(self) -> list[Receipt]:
+        def read(name: str) -> Receipt | None:
+            try:
+                return Receipt(**self.read_json(f"{RECEIPTS}/{name}"))
+            except (ValueError, TypeError):  # as good as none: the shard is written again
+                return None
+
+        found = storage.in_parallel(read, self.names(RECEIPTS))
+        return sorted(filter(None, found), key=lambda receipt: receipt.number)
+
+    def put_receipt(self, receipt: Receipt) -> None:
+        self.write_json(part(receipt.number, ".json", RECEIPTS), receipt.to_json())
+
+    def restore_receipts(self, manifest: Manifest) -> None:
+        """Before a finished dataset is opened for more work, its receipts must match it."""
+        present = {receipt.number: receipt for receipt in self.receipts()}
+        lacking = [shard for shard in manifest.shards if present.get(shard.number) != shard]
+        storage.in_parallel(self.put_receipt, lacking)
+
+    def read_part(self, under: str, number: int, columns: list[str] | None = None) -> pa.Table:
+        data = storage.read_bytes(self.path(part(number, ".parquet", under)))
+        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+
+    def write_part(self, under: str, number: int, table: pa.Table) -> bytes:
+        buffer = io.BytesIO()
+        pq.write_table(table, buffer, compression="zstd")
+        self.write(part(number, ".parquet", under), buffer.getvalue())
+        return buffer.getvalue()
+
+    def clear(self) -> None:
+        """Remove the dataset, and nothing else in its folder. A kill at any point leaves either
+        the old job with all its receipts true, or no job, whose leftovers the next run clears."""
+        for name in (MANIFEST, JOB, RECEIPTS, INDEX, FAILURES, RETRIED, PLAN):
+            self.delete(name)
+        storage.in_parallel(self.delete, filter(SHARD_NAME.fullmatch, self.names()))
+
+    def begin(self, job: Job) -> None:
+        self.delete(MANIFEST)
+        self.write_json(JOB, job.to_json())
+
+    def finish(self, job: Job, receipts: list[Receipt]) -> Manifest:
+        manifest = Manifest(job, sorted(receipts, key=lambda receipt: receipt.number))
+        counts = manifest.counts()
+        numbers = [shard.number for shard in manifest.shards]
+        if numbers != list(range(job.shard_count)) or (
+            counts["written"] + counts["failed"] != job.inputs
+        ):
+            raise RaydataError(f"The receipts in {self.uri} do not add up to its inputs.")
+        self.write_json(MANIFEST, manifest.to_json())
+        return manifest
+
+
+def summary(manifest: Manifest, complete: bool = True) -> dict[str, Any]:
+    """What `raydata inspect --json` prints, and what `build` and `write` return."""
+    job = manifest.job
+    return {
+        "complete": complete,
+        "format": job.spec.format,
+        "kind": job.kind,
+        **manifest.counts(),
+        "shards": len(manifest.shards),
+        "planned_shards": job.shard_count,
+        "classes": job.classes,
+        "columns": job.columns,
+        "passed_over": job.passed_over,
+        "options": job.options,
+    }

@@ -1,0 +1,94 @@
+"""Write one shard with its index and its failures, and publish them, the receipt last.
+
+The index is a small Parquet file of the shard's rows without their blobs, plus each blob's place.
+With it, filters, splits and reports cost the same in every format, and never open a shard.
+"""
+
+import hashlib
+import uuid
+from collections import Counter
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from raydata.formats import writer_for
+from raydata.formats.base import Row, ShardSpec
+from raydata.store.folder import FAILURES, INDEX, DatasetFolder, part
+from raydata.store.job import Receipt
+
+FAILURE_SCHEMA = pa.schema((name, pa.string()) for name in ("key", "source", "reason", "message"))
+DIGEST = "__digest"  # of the stored image or clip, for finding exact duplicates
+
+
+def offset_column(blob: str) -> str:
+    return f"__offset_{blob}"
+
+
+def length_column(blob: str) -> str:
+    return f"__length_{blob}"
+
+
+class ShardDraft:
+    def __init__(self, folder: DatasetFolder, spec: ShardSpec, number: int) -> None:
+        self._folder, self._spec, self._number = folder, spec, number
+        self._path = folder.draft(f"{part(number)}-{uuid.uuid4().hex}")
+        self._writer = writer_for(spec.format)(self._path, spec, number)
+        self._small: dict[str, list[Any]] = {name: [] for name in spec.small}
+        self._lengths: dict[str, list[int | None]] = {name: [] for name in spec.blobs}
+        self._digests: list[int | None] = []
+        self._failures: list[Row] = []
+        self.written = 0
+
+    @property
+    def failed(self) -> int:
+        return len(self._failures)
+
+    def add(self, row: Row) -> None:
+        self._writer.add(row)
+        for name, values in self._small.items():
+            values.append(row[name])
+        for name, lengths in self._lengths.items():
+            lengths.append(None if row[name] is None else len(row[name]))
+        picture = row.get("image") or row.get("clip")
+        self._digests.append(
+            xxhash.xxh3_64_intdigest(picture) if isinstance(picture, bytes) else None
+        )
+
+    def fail(self, key: str, source: str | None, reason: str, message: str) -> None:
+        self._failures.append({"key": key, "source": source, "reason": reason, "message": message})
+
+    def publish(self, under: str = "") -> Receipt:
+        """Publish all but the receipt, in the dataset or in a subfolder of it."""
+        self._writer.close()
+        with open(self._path, "rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+            size = file.tell()
+        name = part(self._number, self._writer.suffix)
+        target = DatasetFolder(self._folder.path(under)) if under else self._folder
+        target.publish(self._path, name)
+        index = target.write_part(INDEX, self._number, self._index())
+        if self._failures:
+            failures = pa.Table.from_pylist(self._failures, FAILURE_SCHEMA)
+            target.write_part(FAILURES, self._number, failures)
+        else:  # an earlier attempt may have had some
+            target.delete(part(self._number, ".parquet", FAILURES))
+        return Receipt(
+            number=self._number,
+            file=name,
+            rows=self._writer.rows,
+            bytes=size,
+            sha256=checksum,
+            index_sha256=hashlib.sha256(index).hexdigest(),
+            written=self.written,
+            failures=dict(sorted(Counter(row["reason"] for row in self._failures).items())),
+        )
+
+    def _index(self) -> pa.Table:
+        schema = self._spec.schema
+        columns = {name: pa.array(v, schema.field(name).type) for name, v in self._small.items()}
+        for name, lengths in self._lengths.items():
+            offsets = self._writer.offsets.get(name, [0] * len(lengths))
+            columns[offset_column(name)] = pa.array(offsets, pa.int64())
+            columns[length_column(name)] = pa.array(lengths, pa.int64())
+        return pa.table({**columns, DIGEST: pa.array(self._digests, pa.uint64())})

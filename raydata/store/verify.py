@@ -1,0 +1,100 @@
+"""Check every checksum and count of a finished dataset."""
+
+import hashlib
+from collections import Counter
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raydata import storage
+from raydata.store import plan
+from raydata.store.folder import (
+    FAILURES,
+    INDEX,
+    MANIFEST,
+    SHARD_NAME,
+    DatasetFolder,
+    part,
+)
+from raydata.store.job import Manifest, Receipt
+
+_SHARD_ENDINGS = (".parquet", ".lmdb", ".h5", ".tar")
+
+
+class Problem(NamedTuple):
+    name: str
+    what: str
+    shard: int | None = None  # the one to rebuild
+    stray: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.what}"
+
+
+def verify(folder: DatasetFolder, manifest: Manifest) -> list[Problem]:
+    def check(shard: Receipt) -> Problem | None:
+        what = _fault(folder, manifest, shard)
+        return Problem(shard.file.split("/")[0], what, shard.number) if what else None
+
+    problems = list(filter(None, storage.in_parallel(check, manifest.shards)))
+    own = {shard.file.split("/")[0] for shard in manifest.shards}
+    for name in folder.names():
+        # Other programs would read these as part of the dataset.
+        if name not in own and (SHARD_NAME.match(name) or name.endswith(_SHARD_ENDINGS)):
+            problems.append(Problem(name, "a stray file that the manifest lacks", stray=True))
+    if len(manifest.shards) < manifest.job.shard_count:
+        for number in range(len(manifest.shards), manifest.job.shard_count):
+            problems.append(Problem(part(number), "planned, but not in the manifest", number))
+    stored, counts = folder.read_json(MANIFEST), manifest.counts()
+    for name, count in counts.items():
+        if not problems and stored.get(name) != count:
+            what = f"gives {name} as {stored.get(name)}, but its shards add up to {count}"
+            problems.append(Problem("manifest.json", what))
+    if not problems and counts["written"] + counts["failed"] != counts["inputs"]:
+        what = f"has {counts['inputs']} inputs, but not as many written or failed"
+        problems.append(Problem("manifest.json", what))
+    return problems
+
+
+def _sha256(uri: str) -> tuple[str, int]:
+    digest, size = hashlib.sha256(), 0
+    with storage.open_file(uri) as file:
+        while chunk := file.read(4 << 20):
+            digest.update(chunk)
+            size += len(chunk)
+    return digest.hexdigest(), size
+
+
+def _fault(folder: DatasetFolder, manifest: Manifest, shard: Receipt) -> str | None:
+    what = "it"
+    try:
+        checksum, size = _sha256(folder.path(shard.file))
+        if size != shard.bytes:
+            return f"{size:,} bytes, where the manifest has {shard.bytes:,}"
+        if checksum != shard.sha256:
+            return "its checksum differs from the manifest's"
+        what = "its index"
+        index = storage.read_bytes(folder.path(part(shard.number, ".parquet", INDEX)))
+        if hashlib.sha256(index).hexdigest() != shard.index_sha256:
+            return "the checksum of its index differs from the manifest's"
+        if (rows := pq.read_metadata(pa.BufferReader(index)).num_rows) != shard.rows:
+            return f"{rows} rows, where the manifest has {shard.rows}"
+        what = "its list of failures"
+        reasons: Counter[str] = Counter()
+        if shard.failures or folder.exists(part(shard.number, ".parquet", FAILURES)):
+            reasons.update(folder.read_part(FAILURES, shard.number)["reason"].to_pylist())
+        if reasons != Counter(shard.failures):
+            return f"its failures are {dict(reasons)}, where the manifest has {shard.failures}"
+        what = "its plan"
+        job = manifest.job
+        planned = len(plan.references(folder, job, shard.number)) if job.plan else None
+        if planned not in (None, shard.written + shard.failed):
+            return f"{planned} inputs planned, but {shard.written + shard.failed} accounted for"
+    except FileNotFoundError:
+        return f"{what} is missing"
+    except (pa.ArrowException, KeyError, OSError) as error:
+        if what == "it" or (isinstance(error, OSError) and "AWS Error" in str(error)):
+            raise  # the storage failed, not the file
+        return f"{what} is damaged"
+    return None

@@ -1,0 +1,1 @@
+"""Readers that turn finished datasets into training batches."""

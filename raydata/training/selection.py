@@ -1,0 +1,171 @@
+"""Which rows of which datasets a reader gives: filters, splits and mixtures. No shard is opened."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydata import seeds, storage
+from raydata.errors import UsageError, one_line
+from raydata.options import Options, option
+from raydata.store import cache
+from raydata.store.folder import DatasetFolder
+from raydata.store.job import Manifest
+from raydata.store.reader import FILE, ROW, SHARD, BlobReader, read_index
+from raydata.store.shard import length_column, offset_column
+
+Paths = storage.PathLike | Sequence[storage.PathLike]
+PART = "__part"  # which of the datasets a row is from
+_FOR_DECODING = ("key", "width", "height", "timestamps", "frame_bytes")
+
+
+@dataclass(frozen=True)
+class Split(Options):
+    split: str | None = option(None, "which side to take", str, choices=("train", "val"))
+    val_fraction: float = option(0.1, "share of the source files in val", low=0, high=1)
+    split_seed: int = option(0, "decides the side of each source file")
+
+    def takes(self, source: str) -> bool:
+        in_val = seeds.hashed("split", self.split_seed, source) < self.val_fraction * 2**64
+        return in_val == (self.split == "val")
+
+
+class Selection:
+    def __init__(
+        self,
+        paths: Paths,
+        columns: Sequence[str] | None,
+        filter: pc.Expression | None,
+        weights: Sequence[float] | None,
+        split: Split,
+    ) -> None:
+        many = isinstance(paths, Sequence) and not isinstance(paths, str)
+        folders = [DatasetFolder.at(path) for path in cast(Any, paths if many else [paths])]
+        if not folders:
+            raise UsageError("Name at least one dataset.")
+        if filter is not None and not isinstance(filter, pc.Expression):
+            raise UsageError("filter must be a pyarrow expression, such as pc.field('label') < 10.")
+        manifests = [folder.finished() for folder in folders]
+        self.readers = [BlobReader(f, m.job.spec) for f, m in zip(folders, manifests, strict=True)]
+        self.modes: list[str] = [m.job.options.get("mode", "RGB") for m in manifests]
+        self.classes = list(dict.fromkeys(name for m in manifests for name in m.job.classes))
+        self.columns = _columns(manifests, columns)
+        self._cached_bytes = sum(
+            m.counts()["bytes"] for m, r in zip(manifests, self.readers, strict=True) if r.cached
+        )
+        parts = [self._part(n, m, filter, split) for n, m in enumerate(manifests)]
+        self._sizes = [len(table) for table in parts]
+        self._shares = _shares(self._sizes, weights)
+        try:
+            table = pa.concat_tables(parts, promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise UsageError(f"The datasets' columns do not agree ({one_line(error)}).") from error
+        self.table = table.unify_dictionaries().combine_chunks()
+        self._drawn: tuple[tuple[int, int], np.ndarray] | None = None
+
+    def _part(
+        self, number: int, manifest: Manifest, filter: pc.Expression | None, split: Split
+    ) -> pa.Table:
+        job = manifest.job
+        kept = [name for name in job.schema.names if name in (*self.columns, *_FOR_DECODING)]
+        origin = next(name for name in ("source", "url", "key") if name in job.spec.small)
+        wanted = [*kept, *(job.spec.small if filter is not None else [origin] * bool(split.split))]
+        places = [f(n) for n in kept if n in job.spec.blobs for f in (offset_column, length_column)]
+        final = [*(name for name in kept if name in job.spec.small), *places, SHARD, ROW, FILE]
+        index = {name: label for label, name in enumerate(self.classes)}
+        labels = pa.array([index[name] for name in job.classes], pa.int64())
+
+        def read(shard: int) -> pa.Table:
+            table = read_index(
+                self.readers[number].folder, manifest, shard, list(dict.fromkeys(wanted))
+            )
+            if "label" in table.column_names and job.classes != self.classes[: len(job.classes)]:
+                at = table.column_names.index("label")
+                table = table.set_column(at, "label", labels.take(table["label"]))
+            if filter is not None:
+                try:
+                    table = table.filter(filter)
+                except pa.ArrowException as error:
+                    have = ", ".join(job.spec.small)
+                    why = str(error).splitlines()[0][:120]
+                    raise UsageError(
+                        f"The filter does not fit the columns {have} ({why})."
+                    ) from error
+            if split.split:
+                sides = [split.takes(source) for source in table[origin].to_pylist()]
+                table = table.filter(pa.array(sides, pa.bool_()))
+            return table.select(final)
+
+        shards = [shard.number for shard in manifest.shards if shard.rows] or [0]
+        table = pa.concat_tables(storage.in_parallel(read, shards), promote_options="permissive")
+        return table.append_column(PART, pa.array(np.full(len(table), number, np.int16)))
+
+    def __len__(self) -> int:
+        return sum(self._shares)
+
+    def _rows(self, seed: int, epoch: int) -> np.ndarray | None:
+        """The rows of one epoch of a weighted mixture, which are other rows in the next."""
+        if self._shares == self._sizes:
+            return None
+        if self._drawn is None or self._drawn[0] != (seed, epoch):
+            starts = np.cumsum([0, *self._sizes])
+            rows = [
+                starts[part] + np.sort(seeds.permutation(size, "mix", seed, epoch, part)[:share])
+                for part, (size, share) in enumerate(zip(self._sizes, self._shares, strict=True))
+            ]
+            self._drawn = (seed, epoch), np.concatenate(rows)
+        return self._drawn[1]
+
+    def take(self, indices: Sequence[int] | np.ndarray, seed: int, epoch: int) -> pa.Table:
+        rows = self._rows(seed, epoch)
+        places = np.asarray(indices, np.int64)
+        table = self.table.take(places if rows is None else rows[places])
+        return table.set_column(table.column_names.index(FILE), FILE, table[FILE].cast(pa.string()))
+
+    @functools.cached_property
+    def windows(self) -> int:
+        """Into how many groups of shards an epoch must be cut for each to stay in the cache."""
+        if self._cached_bytes <= cache.capacity():
+            return 1
+        return math.ceil(2 * self._cached_bytes / max(1, cache.capacity()))
+
+    def shuffled(self, seed: int, epoch: int, windows: int) -> np.ndarray:
+        order = seeds.permutation(len(self), "order", seed, epoch)
+        if windows == 1:
+            return order
+        shards = self.table[FILE].combine_chunks().indices.to_numpy()
+        rows = self._rows(seed, epoch)
+        window = seeds.permutation(shards.max(initial=0) + 1, "windows", seed, epoch) % windows
+        of_row = window[shards if rows is None else shards[rows]]
+        return order[np.argsort(of_row[order], kind="stable")]
+
+
+def _columns(manifests: list[Manifest], asked: Sequence[str] | None) -> list[str]:
+    names = manifests[0].job.schema.names
+    shared = [name for name in names if all(name in m.job.schema.names for m in manifests)]
+    asked = [asked] if isinstance(asked, str) else asked
+    for name in asked or ():
+        if name not in shared:
+            raise UsageError(f"There is no column {name!r}; the columns are {', '.join(shared)}.")
+    return list(asked) if asked else [name for name in shared if name != "frame_bytes"]
+
+
+def _shares(sizes: list[int], weights: Sequence[float] | None) -> list[int]:
+    """The longest epoch with these weights in which no sample comes twice."""
+    if weights is None:
+        return sizes
+    if (
+        len(weights) != len(sizes)
+        or not any(weights)
+        or not all(0 <= w < math.inf for w in weights)
+    ):
+        raise UsageError(f"Give one weight of 0 or more for each of the {len(sizes)} datasets.")
+    length = min(size / weight for size, weight in zip(sizes, weights, strict=True) if weight)
+    if not length:
+        raise UsageError("A dataset that has a weight has no rows left.")
+    return [min(size, round(length * weight)) for size, weight in zip(sizes, weights, strict=True)]
