@@ -1,0 +1,1 @@
+"""raydata beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,40 @@
+"""Each peer's own Python environment. `python -m benchmarks.environments` installs them all."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+WORK = Path(".bench").resolve()
+# Whether the peer sees this environment's packages too: torch alone is several gigabytes.
+PEERS = {
+    "daft": (["daft==0.7.26"], True),
+    "litdata": (["litdata==0.2.76"], True),
+    "spdl": (["spdl==0.8.0"], True),
+    "video": (["torchcodec==0.17.0", "decord==0.6.0", "opencv-python-headless"], True),
+    "img2dataset": (["img2dataset==1.47.0"], False),
+}
+
+
+def python(peer: str) -> str:
+    return str(WORK / "envs" / peer / "bin" / "python")
+
+
+def install(peer: str) -> None:
+    packages, layered = PEERS[peer]
+    home = WORK / "envs" / peer
+    if (home / "installed").exists():
+        return
+    venv.create(home, clear=True)
+    if layered:
+        site = next(home.glob("lib/python*/site-packages"))
+        (site / "project.pth").write_text(sysconfig.get_path("purelib"))
+    pip = [sys.executable, "-m", "pip", "--python", python(peer)]
+    subprocess.run([*pip, "install", "--quiet", *packages], check=True)
+    (home / "installed").touch()
+
+
+if __name__ == "__main__":
+    for name in PEERS:
+        install(name)

@@ -1,0 +1,56 @@
+"""As many inputs as a run needs, as links to the files of a folder."""
+
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from benchmarks.environments import WORK
+
+
+def photos_in(folders: list[Path]) -> list[Path]:
+    files = (path for folder in folders for path in sorted(folder.resolve().rglob("*")))
+    return [path for path in files if path.suffix.lower() in (".jpg", ".jpeg")]
+
+
+def by_size(photos: list[Path]) -> dict[str, list[Path]]:
+    sets: dict[str, list[Path]] = {"under 2 megapixels": [], "2 megapixels and more": []}
+    for path in photos:
+        with Image.open(path) as image:
+            large = image.width * image.height >= 2e6
+        sets["2 megapixels and more" if large else "under 2 megapixels"].append(path)
+    return {name: paths for name, paths in sets.items() if paths}
+
+
+def fresh(name: str) -> Path:
+    shutil.rmtree(WORK / name, ignore_errors=True)
+    WORK.mkdir(exist_ok=True)
+    return WORK / name
+
+
+def repeated(files: list[Path], count: int, name: str = "inputs") -> Path:
+    """`count` files in class folders of 1,000. File `i` is a hard link to `files[i % len]`."""
+    folder, copies = fresh(name), fresh(f"{name}-originals")
+    copies.mkdir()
+    for number in range(count):
+        file, at = files[number % len(files)], number % len(files)
+        copy = copies / f"{number // len(files) // 60_000}-{at}"  # file systems limit links
+        if not copy.exists():
+            shutil.copyfile(file, copy)
+        if number % 1000 == 0:
+            (folder / f"c{number // 1000:04d}").mkdir(parents=True)
+        suffix = file.suffix.lower().replace("jpeg", "jpg")
+        (folder / f"c{number // 1000:04d}/{number:07d}{suffix}").hardlink_to(copy)
+    return folder
+
+
+def psnr(photo: Path, encoded: bytes) -> float:
+    """A stored 256-pixel crop against Pillow's and torchvision's, before encoding."""
+    from torchvision.transforms import functional
+
+    upright = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
+    wanted = np.asarray(functional.center_crop(functional.resize(upright, 256), 256), float)
+    got = np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB"), float)
+    return float(10 * np.log10(255**2 / max(1e-9, np.mean((wanted - got) ** 2))))

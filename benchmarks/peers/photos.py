@@ -1,0 +1,153 @@
+"""Photos to 256-pixel crops at JPEG quality 95, stored: `photos.py CONTENDER FOLDER OUT`."""
+
+import io
+import json
+import multiprocessing
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def files_in(folder: str) -> list[str]:
+    return sorted(str(path) for path in Path(folder).glob("*/*"))
+
+
+def pillow_crop(image: Any) -> bytes:
+    """What torchvision's Resize and CenterCrop do to a Pillow image, without importing torch."""
+    from PIL import Image
+
+    width, height = (side * 256 // min(image.size) for side in image.size)
+    left, top = round((width - 256) / 2), round((height - 256) / 2)
+    image = image.resize((width, height), Image.Resampling.BILINEAR)
+    return as_jpeg(image.crop((left, top, left + 256, top + 256)))
+
+
+def as_jpeg(image: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "jpeg", quality=95)
+    return buffer.getvalue()
+
+
+def ray_data(folder: str, out: str) -> None:
+    import ray
+    from PIL import Image
+
+    def crop(row: dict[str, Any]) -> dict[str, Any]:
+        return {"key": row["path"], "image": pillow_crop(Image.fromarray(row["image"]))}
+
+    ray.init("local", include_dashboard=False)
+    ray.data.read_images(folder, mode="RGB", include_paths=True).map(crop).write_parquet(out)
+
+
+def data_loader(folder: str, out: str) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    import torch
+    from torchvision import datasets, transforms
+
+    steps = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(256), as_jpeg])
+    photos = datasets.ImageFolder(folder, steps)
+    loader = torch.utils.data.DataLoader(photos, 256, num_workers=CORES, collate_fn=list)
+    keys = (path for path, _ in photos.samples)
+    os.makedirs(out)
+    schema = pa.schema({"key": pa.string(), "image": pa.binary()})
+    with pq.ParquetWriter(f"{out}/0.parquet", schema, compression="none") as writer:
+        for batch in loader:
+            rows = [{"key": next(keys), "image": image} for image, _ in batch]
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+def daft(folder: str, out: str) -> None:
+    """Its own image kernels. They stretch rather than crop and take no JPEG quality, so this
+    is less work than the others do."""
+    import daft
+    from daft import functions
+
+    daft.set_execution_config(default_morsel_size=32)  # as its docs advise for large rows
+    frame = daft.from_glob_path(f"{folder}/*/*")
+    image = functions.decode_image(functions.download(frame["path"]), mode="RGB")
+    image = functions.encode_image(functions.resize(image, 256, 256), "JPEG")
+    frame.select(frame["path"].alias("key"), image.alias("image")).write_parquet(out)
+
+
+def _lit_item(path: str) -> dict[str, Any]:
+    from PIL import Image
+
+    return {"key": path, "image": pillow_crop(Image.open(path).convert("RGB"))}
+
+
+def litdata(folder: str, out: str) -> None:
+    import litdata
+
+    litdata.optimize(
+        _lit_item,
+        files_in(folder),
+        output_dir=out,
+        chunk_bytes="64MB",
+        num_workers=CORES,
+        start_method="fork",
+        reorder_files=False,
+        keep_data_ordered=False,
+        verbose=False,
+    )
+
+
+def litdata_sample(folder: str, out: str) -> None:
+    """Its output as Parquet, for the check. This is not timed."""
+    import litdata
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from torchvision.io import encode_png
+
+    stored = litdata.StreamingDataset(out)
+    rows = [stored[i] for i in range(min(20, len(stored)))]
+    for row in rows:  # it decodes JPEG bytes as it reads them
+        row["image"] = encode_png(row["image"]).numpy().tobytes()
+    rows += [{"key": None, "image": None}] * (len(stored) - len(rows))
+    pq.write_table(pa.Table.from_pylist(rows), f"{out}/0.parquet")
+
+
+def _ours(path: str) -> int:
+    from raydata.media import encode, geometry, image
+
+    decoded = image.decode(Path(path).read_bytes(), lambda size: geometry.fit(size, _PIXELS))
+    return len(encode.encode(decoded.pixels, "jpeg", 95))
+
+
+def _entropy(path: str) -> int:
+    """Luma at an eighth of the size: all the Huffman decoding, and nearly nothing else."""
+    import simplejpeg
+
+    return simplejpeg.decode_jpeg(Path(path).read_bytes(), "GRAY", min_width=1, min_height=1).size
+
+
+def _pooled(function: Any, folder: str) -> None:
+    files = files_in(folder)
+    function(files[0])
+    with multiprocessing.get_context("fork").Pool(CORES) as pool:
+        start = time.perf_counter()
+        pool.map(function, files, 16)
+        print(json.dumps({"rate": len(files) / (time.perf_counter() - start)}))
+
+
+_PIXELS: Any = None
+
+
+def decode_alone(folder: str, out: str) -> None:
+    global _PIXELS
+    from raydata.options import Pixels
+
+    _PIXELS = Pixels()
+    _pooled(_ours, folder)
+
+
+def floor(folder: str, out: str) -> None:
+    _pooled(_entropy, folder)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

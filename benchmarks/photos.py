@@ -1,0 +1,117 @@
+"""Photos to shards, from command to exit."""
+
+import argparse
+import json
+import math
+import statistics
+import sys
+from pathlib import Path
+
+import pyarrow.dataset as pads
+
+from benchmarks import environments, inputs
+from benchmarks.harness import PEER_SCRIPTS, RAYDATA, Figures, alternate, measure, report, table
+
+SCRIPT = PEER_SCRIPTS / "photos.py"
+PEERS = {
+    "plain Ray Data": [sys.executable, SCRIPT, "ray_data"],
+    "DataLoader": [sys.executable, SCRIPT, "data_loader"],
+    "LitData": [environments.python("litdata"), SCRIPT, "litdata"],
+    "Daft": [environments.python("daft"), SCRIPT, "daft"],
+}
+# Roughly how much slower each is. It only sizes the runs, so that they take about as long.
+SLOWER = {"raydata": 1, "plain Ray Data": 4, "DataLoader": 2.5, "LitData": 2.5, "Daft": 3}
+BARE = {"our decode function alone": "decode_alone", "entropy decoding alone": "floor"}
+
+
+def command(name: str, folder: Path, out: Path) -> list[object]:
+    if name in BARE:
+        return [sys.executable, SCRIPT, BARE[name], folder, out]
+    return (
+        [*RAYDATA, "images", folder, "--out", out]
+        if name == "raydata"
+        else [*PEERS[name], folder, out]
+    )
+
+
+def checked(name: str, out: Path, photos: list[Path], count: int) -> str:
+    """Count the output, and score some of it against the reference."""
+    if name == "LitData":
+        measure([*PEERS[name][:2], "litdata_sample", "", out])
+    stored = pads.dataset(sorted(out.glob("*.parquet")))
+    if stored.count_rows() != count:
+        sys.exit(f"{name} wrote {stored.count_rows()} rows for {count} photos.")
+    rows = stored.head(20, columns=["key", "image"]).to_pylist()
+    scores = [inputs.psnr(photos[int(Path(r["key"]).stem) % len(photos)], r["image"]) for r in rows]
+    return f"{statistics.median(scores):.1f}"
+
+
+def compare(title: str, photos: list[Path], rounds: int, start_up_share: float) -> None:
+    def bare_rate(name: str, count: int) -> float:
+        done = measure(command(name, inputs.repeated(photos, count), inputs.fresh("out")))
+        return json.loads(done.output)["rate"]
+
+    pace = bare_rate("our decode function alone", 4 * len(photos))
+    start_up: dict[str, float] = {}
+
+    def run(name: str, own: Figures) -> None:
+        if name in BARE:
+            own.rates.append(bare_rate(name, math.ceil(pace * 15 / len(photos)) * len(photos)))
+            return
+        if name not in start_up:
+            few = inputs.repeated(photos, 8)
+            start_up[name] = measure(command(name, few, inputs.fresh("out"))).seconds
+        seconds = max(15, start_up[name] / start_up_share)
+        count = math.ceil(seconds * pace / SLOWER[name] / len(photos)) * len(photos)
+        out = inputs.fresh("out")
+        done = measure(command(name, inputs.repeated(photos, count), out))
+        notes = {
+            "photos": f"{count:,}",
+            "run s": f"{done.seconds:.0f}",
+            "start-up s": f"{start_up[name]:.1f}",
+            "photos/s with start-up": f"{count / done.seconds:,.1f}",
+            "dB": checked(name, out, photos, count),
+        }
+        if name == "raydata":
+            notes["actor MB"] = f"{done.actor_mb:.0f}"
+        own.add(count / (done.seconds - start_up[name]), done, **notes)
+
+    figures = alternate(["raydata", *BARE, *PEERS], rounds, run)
+    report(f"Photos to shards, {title}", "photos", figures)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    for title, photos in inputs.by_size(inputs.photos_in(arguments.photos)).items():
+        compare(title, photos, arguments.rounds, arguments.start_up_share)
+
+
+def start_up(arguments: argparse.Namespace) -> None:
+    """1,000 photos from command to exit, beside a Ray that does nothing."""
+    photos = next(iter(inputs.by_size(inputs.photos_in(arguments.photos)).values()))
+    folder = inputs.repeated(photos, 1000)
+    init = "import ray; ray.init('local', include_dashboard=False)"
+    pool = (
+        "import ray.data, pyarrow as pa\nclass A:\n def __call__(self, batch): return batch\n"
+        "blocks = ray.data.from_blocks([pa.table({'a': [i]}) for i in range(32)])\n"
+        "actors = ray.data.ActorPoolStrategy(size=int(ray.cluster_resources()['CPU']))\n"
+        "blocks.map_batches(A, compute=actors).materialize()"
+    )
+    commands = {
+        "raydata, 1,000 photos": command("raydata", folder, environments.WORK / "out"),
+        "`ray.init()` and shutdown": [sys.executable, "-c", f"{init}; ray.shutdown()"],
+        "the same with an idle Ray Data actor pool": [sys.executable, "-c", f"{init}\n{pool}"],
+    }
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(arguments.rounds):
+        for name, words in commands.items():
+            inputs.fresh("out")
+            times[name].append(measure(words).seconds)
+    rows: list[dict[str, object]] = [
+        {
+            "": name,
+            "seconds": f"{statistics.median(t):.1f}",
+            "range": f"{min(t):.1f} to {max(t):.1f}",
+        }
+        for name, t in times.items()
+    ]
+    table("Start-up", rows)
