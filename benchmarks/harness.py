@@ -29,14 +29,15 @@ class Measured:
 def measure(command: Sequence[object], status: int = 0) -> Measured:
     WORK.mkdir(exist_ok=True)
     peak = driver = actor = 0
+    pause = 1.0  # grows, because reading the memory of many processes takes CPU from them
     with open(WORK / "stdout", "w+") as out, open(WORK / "stderr", "w+") as errors:
         start = time.perf_counter()
         process = psutil.Popen([str(part) for part in command], stdout=out, stderr=errors)
         while True:
             with contextlib.suppress(psutil.TimeoutExpired):
-                code = process.wait(2)
+                code = process.wait(pause)
                 break
-            total = 0
+            total, pause = 0, min(2 * pause, 10)
             for each in [process, *process.children(recursive=True)]:
                 with contextlib.suppress(psutil.Error, OSError):
                     total += each.memory_full_info().pss

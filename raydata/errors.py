@@ -1,5 +1,11 @@
 """The ways in which raydata says no."""
 
+# Reasons for which a download is worth another try.
+TRANSIENT = (
+    *("dns", "timeout", "connection", "http_408", "http_425", "http_429"),
+    *(f"http_{status}" for status in range(500, 600)),
+)
+
 
 class RaydataError(Exception):
     """A run or a check failed. The message is written for the user."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from raydata.errors import UsageError
-from raydata.limits import MAX_PIXELS
+from raydata.limits import MAX_FILE_BYTES, MAX_PIXELS
 
 FORMATS = ("parquet", "lmdb", "hdf5", "webdataset")
 G = TypeVar("G", bound="Options")
@@ -179,3 +179,99 @@ class Run(Options):
     def _settle(self) -> None:
         if self.overwrite and self.append:
             raise UsageError("Choose one of --overwrite and --append.")
+
+
+@dataclass(frozen=True)
+class Clips(Options):
+    """Which frames of a video are taken."""
+
+    clip_len: int = option(32, "frames per clip", low=1, high=10_000)
+    clips_per_video: int | None = option(None, "at most (default: 1)", int, low=1, high=10_000)
+    sample: str = option(
+        None,
+        "where clips start (default: uniform; all with --frames)",
+        str,
+        choices=("random", "uniform", "center", "all"),
+    )
+    frame_step: Any = option(1, "take every Nth frame, or draw N per clip", object, metavar="N|N-M")
+    fps: float | None = option(None, "take frames at this rate", float, low=0.0001, high=1000)
+    short: str = option("fail", "for a video shorter than a clip", choices=("pad", "loop", "fail"))
+    random_crop: bool = option(False, "with --fit crop, crop each clip at a random place")
+    random_flip: bool = option(False, "mirror half of the clips")
+    seed: int = option(0, "of random starts, steps, crops and flips")
+    frames: bool = option(False, "write single frames, as an image dataset")
+    folder_fps: float = option(30.0, "the frame rate of a folder of frames", low=0.001, high=1e5)
+
+    def _settle(self) -> None:
+        self._set("frame_step", positive_pair("frame_step", self.frame_step, "-"))
+        if self.frame_step[0] > self.frame_step[1]:
+            raise UsageError("--frame-step must give its lower end first.")
+        if self.fps and self.frame_step != (1, 1):
+            raise UsageError("Choose one of --fps and --frame-step.")
+        if self.frames:
+            if self.clip_len not in (1, Clips.clip_len):
+                raise UsageError("--frames takes single frames: count them with --clips-per-video.")
+            self._set("clip_len", 1)
+        every = self.frames and self.clips_per_video is None
+        self._set("sample", self.sample or ("all" if every else "uniform"))
+
+
+@dataclass(frozen=True)
+class Masks(Options):
+    """How masks are read."""
+
+    mask_map: Any = option(
+        None,
+        "turn values or colours into classes: 0=0,255=1 or #000000=0,#ff0000=1, or a file of these",
+        object,
+        metavar="MAP|FILE",
+    )
+    mask_ignore: int = option(255, "the mask value of padding", low=0, high=65535)
+
+    def _settle(self) -> None:
+        if self.mask_map is not None:
+            from raydata.sources.mask_map import mask_map
+
+            self._set("mask_map", mask_map(self.mask_map))
+
+
+@dataclass(frozen=True)
+class Download(Options):
+    """How URLs are fetched."""
+
+    timeout: float = option(10.0, "seconds for a whole request", low=0.01, high=1e5, tuning=True)
+    max_bytes: int = option(64 << 20, "of one body", low=1, high=MAX_FILE_BYTES, tuning=True)
+    retries: int = option(1, "further tries after a transient failure", low=0, high=20, tuning=True)
+    connections: int = option(256, "requests at once, per actor", low=1, high=10_000, tuning=True)
+    per_host: int = option(32, "of those, to one host", low=1, tuning=True)
+    user_agent: str = option("Mozilla/5.0 (compatible; raydata)", "sent as is", tuning=True)
+    allow_private: bool = option(False, "allow loopback, private and link-local addresses")
+    ignore_robots: bool = option(False, "take images that opt out with X-Robots-Tag")
+    no_verify_tls: bool = option(False, "accept any certificate")
+    ignore_outage: bool = option(False, "go on even if no host at all answers", tuning=True)
+    retry_failed: bool = option(False, "try a finished dataset's transient failures", tuning=True)
+
+    def _settle(self) -> None:
+        if not self.user_agent.isprintable():
+            raise UsageError("--user-agent must be one line of text.")
+
+
+@dataclass(frozen=True)
+class Screening(Options):
+    """Which downloaded images are kept, and what is kept of them."""
+
+    min_size: int | None = option(None, "least length of the shorter side", int, low=1)
+    max_area: int | None = option(None, "most pixels", int, low=1)
+    max_aspect: float | None = option(
+        None, "most ratio of the longer side to the shorter", float, low=1
+    )
+    keep_exif: bool = option(False, "store EXIF tags as JSON, in the column exif")
+
+
+@dataclass(frozen=True)
+class Text(Options):
+    """Caption embeddings."""
+
+    text_encoder: str | None = option(
+        None, "store each caption's output of this T5 encoder", str, metavar="NAME"
+    )

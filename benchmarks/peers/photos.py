@@ -105,8 +105,9 @@ def litdata_sample(folder: str, out: str) -> None:
 
     stored = litdata.StreamingDataset(out)
     rows = [stored[i] for i in range(min(20, len(stored)))]
-    for row in rows:  # it decodes JPEG bytes as it reads them
-        row["image"] = encode_png(row["image"]).numpy().tobytes()
+    for row in rows:  # it decodes some JPEG bytes as it reads them
+        image = row["image"]
+        row["image"] = bytes(encode_png(image).numpy() if hasattr(image, "numpy") else image)
     rows += [{"key": None, "image": None}] * (len(stored) - len(rows))
     pq.write_table(pa.Table.from_pylist(rows), f"{out}/0.parquet")
 

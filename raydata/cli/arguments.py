@@ -6,7 +6,29 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from raydata.errors import UsageError
-from raydata.options import Layout, Options, Pixels, Run, flag
+from raydata.options import (
+    Clips,
+    Download,
+    Layout,
+    Masks,
+    Options,
+    Pixels,
+    Run,
+    Screening,
+    Text,
+    flag,
+)
+
+_TABLE_COLUMNS = {
+    "url_col": "the column of URLs (default: url, image_url, img_url or link)",
+    "caption_col": "the column of captions (default: caption, text or alt_text)",
+    "image_col": "a Parquet column that holds the images' bytes, in place of URLs",
+    "label_col": "a column of class labels (default with --image-col: label)",
+    "hash_col": "check each download against this column's MD5, SHA-1, SHA-256 or SHA-512",
+    "bbox_col": "blur this column's boxes: left, top, right, bottom, from 0 to 1",
+    "keep_cols": "the further columns to store (default: all)",
+    "column_names": "the columns of a table that has no header",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -54,11 +76,42 @@ def parser() -> Parser:
     root = Parser(prog="raydata", description="Build training shards on Ray, and check them.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    images = _builder(commands, "images", "folders of images to shards", Pixels)
+    images = _builder(commands, "images", "folders of images to shards", Pixels, Text)
     images.add_argument(
         "paths", nargs="+", metavar="SRC", help="folder, glob, s3:// prefix, tar or zip"
     )
     _add_labelling(images)
+
+    pairs = _builder(commands, "pairs", "images and their masks to shards", Pixels, Masks)
+    pairs.add_argument("paths", metavar="IMAGES", action="append", help="the images' folder")
+    pairs.add_argument("paths", metavar="MASKS", action="append", help="the masks' folder")
+    pairs.add_argument(
+        "--mask-suffix", metavar="TEXT", help="ends a mask's name (default: none or _mask)"
+    )
+    _add_labelling(pairs)
+
+    videos = _builder(commands, "videos", "videos to shards of clips or frames", Clips, Pixels)
+    videos.add_argument("paths", nargs="+", metavar="SRC", help="folder, glob or s3:// prefix")
+    videos.add_argument(
+        "--per-class", type=int, metavar="N", help="the first N videos of each class"
+    )
+    _add_labelling(videos)
+
+    urls = _builder(commands, "urls", "tables of URLs to shards", Download, Screening, Text, Pixels)
+    urls.add_argument("paths", nargs="+", metavar="TABLE", help="file, folder, glob or s3:// path")
+    for name, text in _TABLE_COLUMNS.items():
+        urls.add_argument(flag(name), metavar="A,B" if name.endswith("s") else "NAME", help=text)
+
+    convert = _builder(
+        commands, "convert", "change a dataset's format or shard size, or import one"
+    )
+    convert.add_argument(
+        "paths", nargs=1, metavar="DIR", help="raydata, img2dataset or LMDB folder"
+    )
+
+    report = commands.add_parser("report", help="one HTML page that shows a dataset")
+    report.add_argument("dataset", metavar="DIR")
+    report.add_argument("--out", dest="page", required=True, metavar="FILE.html")
 
     inspect = commands.add_parser("inspect", help="counts, columns, classes and failures")
     inspect.add_argument("dataset", metavar="DIR")

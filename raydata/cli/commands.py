@@ -11,9 +11,14 @@ from raydata import storage
 from raydata.cli.summary import lines, plain
 from raydata.options import Run
 from raydata.store.folder import DatasetFolder, summary
+from raydata.store.job import Manifest
 
 _SOURCES = {
     "images": "raydata.sources.images:ImageFolder",
+    "pairs": "raydata.sources.pairs:PairFolders",
+    "videos": "raydata.sources.videos:VideoFolder",
+    "urls": "raydata.sources.urls:UrlTable",
+    "convert": "raydata.sources.datasets:any_dataset",
 }
 
 
@@ -24,11 +29,15 @@ def run(values: dict[str, Any], command: str) -> int:
     folder = DatasetFolder.at(values.pop("dataset"))
     if folder.remote:
         storage.check_bucket(folder.uri)
-    checks: dict[str, Callable[..., int]] = {"inspect": _inspect, "verify": _verify}
+    checks: dict[str, Callable[..., int]] = {
+        "inspect": _inspect,
+        "verify": _verify,
+        "report": _report,
+    }
     return checks[name](folder, **values)
 
 
-def _build(source_type: type, values: dict[str, Any], command: str) -> int:
+def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str) -> int:
     from raydata.pipeline.build import carry_out, check_failures
     from raydata.pipeline.request import Request
 
@@ -41,7 +50,7 @@ def _build(source_type: type, values: dict[str, Any], command: str) -> int:
     }
     request = Request(source_type(*paths, **own), values, None, {})
     manifest, kept = carry_out(request, folder, command)
-    print(lines(summary(manifest), folder.uri))
+    print(lines(summary(manifest), folder.uri), *_examples(folder, manifest), sep="\n")
     if kept is None:
         print("Already complete: nothing to do.")
     else:
@@ -51,9 +60,26 @@ def _build(source_type: type, values: dict[str, Any], command: str) -> int:
     return 0
 
 
+def _examples(folder: DatasetFolder, manifest: Manifest) -> list[str]:
+    """One failure for each reason, since its message often says what to do."""
+    found = folder.failure_examples(manifest, 1)
+    return [plain(f"  {r}, such as {f['key']}: {f['message']}") for r, (f,) in found.items()][:12]
+
+
 def _inspect(folder: DatasetFolder, **values: Any) -> int:
-    facts = summary(*folder.so_far())
-    print(json.dumps(facts, indent=1) if values["json"] else lines(facts, folder.uri, full=True))
+    manifest, complete = folder.so_far()
+    facts = summary(manifest, complete)
+    if values["json"]:
+        print(json.dumps(facts, indent=1))
+    else:
+        print(lines(facts, folder.uri, full=True), *_examples(folder, manifest), sep="\n")
+    return 0
+
+
+def _report(folder: DatasetFolder, page: str) -> int:
+    from raydata.report.page import write_report
+
+    print(plain(write_report(folder, page)))
     return 0
 
 

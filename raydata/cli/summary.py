@@ -31,12 +31,12 @@ def lines(summary: Mapping[str, Any], where: str, full: bool = False) -> str:
     }
     if classes := summary["classes"]:
         facts["classes"] = f"{len(classes):,}: {_listed(classes, 20 if full else 5)}"
-    if failed:
-        facts["failures"] = f"{_counted(summary['failures'])} (listed in __raydata/failures/)"
     if others := summary["passed_over"]:
         facts["passed over"] = f"{sum(others.values()):,} other files: {_counted(others)}"
     if full:
         facts["columns"] = ", ".join(
             f"{name} ({kind})" for name, kind in summary["columns"].items()
         )
+    if failed:
+        facts["failures"] = f"{_counted(summary['failures'])} (all in __raydata/failures/)"
     return "\n".join(f"{name:<12}{plain(text)}" for name, text in facts.items())

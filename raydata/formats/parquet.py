@@ -21,14 +21,23 @@ def as_table(rows: list[Row], spec: ShardSpec) -> pa.Table:
     columns = []
     for field in spec.schema:
         values = [row[field.name] for row in rows]
-        if field.name in spec.blobs and field.type != pa.binary():
-            columns.append(_embeddings(values, field.type))
+        if field.type == pa.binary() and None not in values:
+            columns.append(_binary(values))
+        elif field.name in spec.blobs and field.type != pa.binary():
+            columns.append(embeddings(values, field.type))
         else:
             columns.append(pa.array(values, field.type))
     return pa.Table.from_arrays(columns, schema=spec.schema)
 
 
-def _embeddings(values: list[bytes | None], kind: pa.DataType) -> pa.Array:
+def _binary(values: list[bytes]) -> pa.Array:
+    """With one copy, where Arrow's builder would grow its buffer again and again."""
+    ends = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+
+
+def embeddings(values: list[bytes | None], kind: pa.DataType) -> pa.Array:
     width = kind.value_type.list_size
     floats = np.frombuffer(b"".join(value or b"" for value in values), "<f4")
     ends = np.cumsum([0, *(len(value or b"") // (4 * width) for value in values)], dtype=np.int32)

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -21,6 +23,8 @@ if Image.MAX_IMAGE_PIXELS is not None:
 
 # Not everything Pillow knows: some of its other readers run external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+_SCRATCH_BYTES = 16 << 20
+_local = threading.local()
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _MAGIC = {
     b"\xff\xd8\xff": "jpg",
@@ -36,6 +40,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray
     original: Size  # upright
     window: Window
+    turn: Turn
 
 
 def extension(data: bytes) -> str | None:
@@ -70,7 +75,7 @@ def decode(
     window = choose(upright)
     with _blaming_the_file(data):
         image = image.convert(mode) if plain else _eight_bits(image, mode, srgb)
-    return Decoded(render(image, upright, window, mode, turn), upright, window)
+    return Decoded(render(image, upright, window, mode, turn), upright, window, turn)
 
 
 def _decode_jpeg(
@@ -93,24 +98,33 @@ def _decode_jpeg(
     upright = turn.size((width, height))
     window = choose(upright)
     shrink = _shrink(window)
+    scaled = -(-width // shrink), -(-height // shrink)
+    shape = scaled[1], scaled[0], 1 if colours == "Gray" else 4
+    # Without a resize, the decoded pixels are the result, and must be their own.
+    pixels = _scratch(shape) if turn.size(window.size) != scaled else np.empty(shape, np.uint8)
     try:
-        pixels = simplejpeg.decode_jpeg(
+        simplejpeg.decode_jpeg(
             data,
             "GRAY" if colours == "Gray" else "RGBX",
-            min_width=-(-width // shrink) if shrink > 1 else 0,
-            min_height=-(-height // shrink) if shrink > 1 else 0,
+            min_width=scaled[0] if shrink > 1 else 0,
+            min_height=scaled[1] if shrink > 1 else 0,
+            buffer=pixels.reshape(-1),
         )
     except ValueError as error:
         if "premature end of data" in str(error):  # Pillow would fill the rest with grey
             raise BadInput("truncated", one_line(error)) from None
         return None
-    source = pixels if colours == "Gray" else _rgb_view(pixels)
-    return Decoded(render(source, upright, window, mode, turn, shrink), upright, window)
+    source = pixels if colours == "Gray" else pixels[..., :3]
+    return Decoded(render(source, upright, window, mode, turn, shrink), upright, window, turn)
 
 
-def _rgb_view(pixels: np.ndarray) -> np.ndarray:
-    """simplejpeg returns a view of a flat buffer; `padded` looks for an array of this shape."""
-    return np.ndarray(pixels.shape, np.uint8, pixels.data)[..., :3]
+def _scratch(shape: tuple[int, int, int]) -> np.ndarray:
+    """Memory that this thread decodes into again and again, which spares the page faults."""
+    if math.prod(shape) > _SCRATCH_BYTES:
+        return np.empty(shape, np.uint8)
+    if len(getattr(_local, "scratch", b"")) < math.prod(shape):
+        _local.scratch = bytearray(math.prod(shape))
+    return np.ndarray(shape, np.uint8, _local.scratch)
 
 
 def _shrink(window: Window) -> int:
@@ -141,6 +155,12 @@ def open_image(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=formats)
     check_size(image.size)
     return image
+
+
+def upright_size(data: bytes) -> Size:
+    header = open_image(data)
+    # Pillow gives a TIFF's size as it will be once turned.
+    return header.size if header.format == "TIFF" else _turn(header).size(header.size)
 
 
 def load(data: bytes) -> tuple[Image.Image, Turn]:

@@ -11,14 +11,13 @@ from raydata.media import image
 from raydata.media.geometry import Turn, Window
 from raydata.media.pixels import on_canvas, turned
 
-Colour = tuple[int, int, int]
-MaskMap = Mapping[int | Colour, int]
+MaskMap = Mapping[str, int]  # "255" or "#ff0000" -> class
 
 
 def decode(data: bytes, mapping: MaskMap | None = None) -> tuple[np.ndarray, Turn]:
     """A mask's (height, width) indices, uint8 or uint16, as stored, and its own EXIF turn."""
     picture, turn = image.load(data)
-    by_colour = mapping is not None and any(isinstance(key, tuple) for key in mapping)
+    by_colour = mapping is not None and any(key.startswith("#") for key in mapping)
     if picture.format in ("JPEG", "MPO") and picture.mode != "L" and not by_colour:
         raise BadInput("colour_mask", _COLOUR)
     if by_colour:
@@ -62,8 +61,7 @@ def _packed_colours(rgb: np.ndarray) -> np.ndarray:
 
 
 def _mapped(values: np.ndarray, mapping: MaskMap, by_colour: bool) -> np.ndarray:
-    keys = np.array(list(mapping))
-    keys = _packed_colours(keys) if by_colour else keys
+    keys = np.array([int(key[1:], 16) if by_colour else int(key) for key in mapping])
     order = np.argsort(keys)
     places = order[np.searchsorted(keys, values, sorter=order).clip(max=len(keys) - 1)]
     unknown = values[keys[places] != values]

@@ -14,6 +14,9 @@ from raydata.options import Layout
 from raydata.pipeline import cluster
 from raydata.sources.images import ImageFolder
 from raydata.sources.listing import Source, labelled
+from raydata.sources.pairs import PairFolders
+from raydata.sources.urls import UrlTable
+from raydata.sources.videos import VideoFolder
 from raydata.stages.decoder import decoder_for
 from raydata.store.plan import regrouped
 
@@ -64,3 +67,24 @@ def read_images(
 ) -> ray.data.Dataset:
     """References to the images of `ImageFolder(*paths, **source)`, for `DecodeImages`."""
     return _read(ImageFolder(*paths, **source), limit, shuffle)
+
+
+def read_pairs(
+    *paths: storage.PathLike, limit: int | None = None, shuffle: int | None = None, **source: Any
+) -> ray.data.Dataset:
+    """References to the pairs of `PairFolders(*paths, **source)`, for `DecodeImages`."""
+    return _read(PairFolders(*paths, **source), limit, shuffle)
+
+
+def read_videos(
+    *paths: storage.PathLike, limit: int | None = None, shuffle: int | None = None, **source: Any
+) -> ray.data.Dataset:
+    """References to the videos of `VideoFolder(*paths, **source)`, for `DecodeClips`."""
+    return _read(VideoFolder(*paths, **source), limit, shuffle)
+
+
+def read_urls(
+    *paths: storage.PathLike, limit: int | None = None, shuffle: int | None = None, **source: Any
+) -> ray.data.Dataset:
+    """References to the rows of `UrlTable(*paths, **source)`, for `DecodeImages`."""
+    return _read(UrlTable(*paths, **source), limit, shuffle)

@@ -7,6 +7,7 @@ from raydata.errors import RaydataError
 from raydata.options import Run
 from raydata.pipeline.run import finish
 from raydata.sources import walk
+from raydata.sources.listing import PRIVATE
 from raydata.stages.decoder import decoder_for
 from raydata.store import plan
 from raydata.store.folder import META, RECEIPTS, DatasetFolder, part
@@ -63,12 +64,11 @@ def _check_sources(folder: DatasetFolder, job: Job, number: int) -> None:
         references = plan.references(folder, job, number)
     except (OSError, ValueError) as error:
         raise RaydataError(f"The plan of {part(number)} is damaged; build it again.") from error
-    times = {
-        file["source"]: file["mtime"]
-        for row in references.to_pylist()
-        for file in (row, *(v for v in row.values() if isinstance(v, dict) and "mtime" in v))
-        if file["mtime"] is not None and "source" in file
-    }
+    rows = references.to_pylist()
+    cells = [cell for row in rows for name, cell in row.items() if name.startswith(PRIVATE)]
+    # Captions, masks and frames are files too.
+    files = [*rows, *(f for cell in cells for f in (cell if isinstance(cell, list) else [cell]))]
+    times = {f["source"]: f["mtime"] for f in files if isinstance(f, dict) and f.get("mtime")}
     stamps = storage.in_parallel(walk.stamp, times)
     for (source, planned), (_, now) in zip(times.items(), stamps, strict=True):
         if now != planned:

@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 
 from raydata import seeds
 from raydata.errors import UsageError
-from raydata.options import Layout, Options, Pixels, Run, flag, refuse_unknown
+from raydata.formats.base import EMBEDDING, embedding_type
+from raydata.media.text import embedding_width
+from raydata.options import Clips, Layout, Options, Pixels, Run, Text, flag, refuse_unknown
 from raydata.sources.listing import Listing, Source, StreamedListing, labelled
 from raydata.stages.decoder import Transform, decoder_for
 from raydata.store import plan
@@ -37,14 +39,15 @@ class Request:
             raise UsageError(f"build takes a source, such as ImageFolder(path), not {source!r}.")
         self.source = source
         kind = decoder_for(source.kind)
-        refuse_unknown(values, (*kind.option_groups, Layout, Run))
+        groups: list[type[Options]] = [*kind.option_groups, Layout]
+        groups += [Text] if Pixels in groups and Clips not in groups else []
+        refuse_unknown(values, (*groups, Run))
         values = {**source.defaults(), **{k: v for k, v in values.items() if v is not None}}
         self.layout, self.run = Layout.pick(values), Run.pick(values)
         if self.layout.format == "hdf5" and Pixels in kind.option_groups:
             values = _for_hdf5(values)
         self.options: dict[str, Any] = {}
         self._tuning: dict[str, Any] = {}
-        groups: list[type[Options]] = [*kind.option_groups, Layout]
         for group in groups:
             self.options |= group.pick(values).recorded()
             self._tuning |= group.pick(values).recorded(tuning=True)
@@ -63,10 +66,15 @@ class Request:
         schema = self.decoder.schema(labelled(listing.schema.empty_table(), []).schema)
         if taken := set(self._columns) & set(schema.names):
             raise UsageError(f"The column {taken.pop()} exists already.")
+        fields = [*schema, *itertools.starmap(pa.field, self._columns.items())]
+        if encoder := self.options.get("text_encoder"):
+            if "caption" not in (field.name for field in fields):
+                raise UsageError("--text-encoder needs captions, and the inputs have none.")
+            fields.append(pa.field(EMBEDDING, embedding_type(embedding_width(encoder))))
         return Job(
             kind=self.source.kind,
             options={**self.options, **listing.options},
-            schema=pa.schema([*schema, *itertools.starmap(pa.field, self._columns.items())]),
+            schema=pa.schema(fields),
             classes=listing.classes,
             sources=[path.encode(errors="backslashreplace").decode() for path in self.source.paths],
             passed_over=listing.passed_over,

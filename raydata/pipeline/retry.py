@@ -12,14 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata import storage
+from raydata.errors import TRANSIENT
 from raydata.store import plan
 from raydata.store.folder import FAILURES, RETRIED, DatasetFolder, part
 from raydata.store.job import Job, Manifest, Receipt
-
-TRANSIENT = (
-    *("dns", "timeout", "connection", "http_408", "http_425", "http_429"),
-    *(f"http_{status}" for status in range(500, 600)),
-)
 
 
 def _has_transient(receipt: Receipt) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 from tqdm import tqdm
 
-from raydata.formats.base import EMBEDDING
 from raydata.options import Run
 from raydata.pipeline import cluster
 from raydata.stages.decoder import Decoder
@@ -63,7 +62,7 @@ def _events(
     shards.context.target_max_block_size = 1  # hand on each event at once
     shards.context.execution_no_progress_timeout_s = -1  # hangs are the alarm's business
     pool = _pool(len(missing), run.workers, decoder.shards_at_once)
-    if job.options.get("text_encoder") and job.kind != "convert" and EMBEDDING in job.spec.blobs:
+    if job.options.get("text_encoder") and job.kind != "convert":
         from raydata.stages.embed import with_embedding
 
         events = with_embedding(shards, work, pool)

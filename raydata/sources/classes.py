@@ -1,9 +1,11 @@
-"""`--classes`: a label map that the user fixes."""
+"""Label maps: one that the user fixes with `--classes`, or one from a table's labels."""
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from raydata import storage
 from raydata.errors import UsageError, one_line
@@ -59,3 +61,19 @@ def _from_json(text: str, uri: str) -> list[str]:
     except (ValueError, LookupError) as error:
         message = f"{uri} does not number its classes from 0 without gaps ({one_line(error)})."
         raise UsageError(message) from error
+
+
+def cell_text(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else str(value).strip() or None
+
+
+def label_names(values: list[Any]) -> tuple[list[str | None], list[str] | None]:
+    """Class names. Whole numbers stay the labels that they are, so that 10 follows 9."""
+    texts = [cell_text(value) for value in values]
+    present = set(filter(None, texts))
+    if not present or not all(re.fullmatch(r"(0|[1-9][0-9]{0,4})(\.0+)?", t) for t in present):
+        return texts, None
+    texts = [text and text.partition(".")[0] for text in texts]
+    return texts, [str(n) for n in range(max(int(text) for text in texts if text) + 1)]

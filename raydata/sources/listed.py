@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from raydata.errors import UsageError
 from raydata.sources import walk
+from raydata.sources.classes import cell_text, label_names
 from raydata.sources.listing import carried_name
 from raydata.sources.tables import PROBLEM, Table, find_column
 
@@ -44,7 +45,9 @@ def apply_list(files: pa.Table, uri: str, spans: bool) -> tuple[pa.Table, list[s
         for role, name in taken.items()
         if role in _SPAN
     }
-    chosen = _chosen(files, [_text(value) or "" for value in rows[table.main].to_pylist()], added)
+    chosen = _chosen(
+        files, [cell_text(value) or "" for value in rows[table.main].to_pylist()], added
+    )
     if chosen["size"].null_count == len(chosen):
         first = chosen["key"][0].as_py()
         raise UsageError(
@@ -53,7 +56,7 @@ def apply_list(files: pa.Table, uri: str, spans: bool) -> tuple[pa.Table, list[s
     unlisted = len(files) - len(set(chosen["key"].to_pylist()) & set(files["key"].to_pylist()))
     classes = None
     if "class_name" in taken:
-        labels, classes = _labels(rows[taken["class_name"]].to_pylist())
+        labels, classes = label_names(rows[taken["class_name"]].to_pylist())
         chosen = _with(chosen, "class_name", pa.array(labels, pa.string()))
     if "caption" in taken:
         added["caption"] = rows[taken["caption"]].cast(pa.string())
@@ -69,12 +72,6 @@ def _with(table: pa.Table, name: str, values: Any) -> pa.Table:
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, values)
     return table.append_column(name, values)
-
-
-def _text(value: Any) -> str | None:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return None if value is None else str(value).strip() or None
 
 
 def _normal(path: str) -> str:
@@ -153,16 +150,6 @@ def _numbered(table: pa.Table) -> pa.Table:
     return _with(table, "key", pa.array(keys, pa.string()))
 
 
-def _labels(values: list[Any]) -> tuple[list[str | None], list[str] | None]:
-    """Class names. Whole numbers stay the labels that they are, so that 10 follows 9."""
-    texts = [_text(value) for value in values]
-    present = set(filter(None, texts))
-    if not present or not all(re.fullmatch(r"(0|[1-9][0-9]{0,4})(\.0+)?", t) for t in present):
-        return texts, None
-    texts = [text and text.partition(".")[0] for text in texts]
-    return texts, [str(n) for n in range(max(int(text) for text in texts if text) + 1)]
-
-
 def _numeric(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     """A text column as numbers, if it is all plain numbers. `007` stays text."""
     texts = [text.strip() for text in column.to_pylist()]
@@ -175,7 +162,7 @@ def _numeric(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
 
 def _seconds(value: Any, uri: str) -> float | None:
     """12.5, 12,5 or 0:00:12.5."""
-    text = _text(value)
+    text = cell_text(value)
     if text is None:
         return None
     if not re.fullmatch(r"([0-9]+:){0,2}[0-9]+(\.[0-9]*|,[0-9]{1,2})?", text):

@@ -178,7 +178,7 @@ class StreamedListing(Listing):
 class Source(ABC):
     """Something that can list its inputs."""
 
-    kind: ClassVar[str]  # names the decoder, in `stages.decoders`
+    kind: ClassVar[str]  # names its decoder, in `stages.decoder`
     paths: list[str]
     fixes_classes = False
 

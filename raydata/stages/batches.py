@@ -14,6 +14,8 @@ from raydata.formats.base import Row, ShardSpec
 from raydata.formats.parquet import as_table
 from raydata.options import refuse_unknown
 from raydata.sources.listing import REFERENCE
+from raydata.sources.pairs import MASK_FILE
+from raydata.sources.urls import FROM_TABLE
 from raydata.stages.decoder import SIZE_FIELDS, decoder_for
 from raydata.stages.outcomes import outcomes
 
@@ -90,4 +92,11 @@ class DecodeImages(_Decode):
     `failure_reason` and no image, which `write` records among the failures.
     """
 
-    kinds = {"key": "images"}
+    kinds = {MASK_FILE: "pairs", FROM_TABLE: "urls", "key": "images"}
+
+
+class DecodeClips(_Decode):
+    """Turns references from `read_videos` into clips, or into frames. Takes the pixel and clip
+    options of `raydata videos`. Failures stay as rows, as in `DecodeImages`."""
+
+    kinds = {"key": "videos"}

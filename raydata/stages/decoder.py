@@ -54,7 +54,8 @@ class Decoder(ABC):
         added: Sequence[str] = (),
     ) -> None:
         self._arguments = options, roots, transform, added
-        self.files = Files(list(roots))
+        self.roots = list(roots)
+        self.files = Files(self.roots)
         self._transform, self._added = transform, added
         self.encode_seconds = 0.0
         self.configure(options)

@@ -23,7 +23,7 @@ from raydata.limits import MAX_FILE_BYTES
 
 Fetched = Iterator[tuple[int, Any]]  # a reference's position, and its payload or BadInput
 _AHEAD_BYTES = 96 << 20
-_SLOW_SECONDS = 0.001
+_SLOW_SECONDS = 0.0003
 _OWN_FAULT = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENOTDIR, errno.EIO)
 
 
@@ -50,16 +50,16 @@ class Files:
     def fetch(self, references: list[Row], load: Callable[[Row], Any]) -> Fetched:
         """In order. Threads only cost time while files come from the page cache, so they start
         once reads have proved slow."""
-        wait = 0.0
+        waits = 0  # most recent reads must have waited: one may just have lost its core
         for position, reference in enumerate(references):
-            slow = wait > _SLOW_SECONDS or storage.is_remote(reference["source"] or "")
+            slow = waits >= 6 or storage.is_remote(reference["source"] or "")
             if slow and not (reference["inside"] or "").startswith("parquet:"):
                 yield from enumerate(self._ahead(references[position:], load), position)
                 return
             start, working = time.perf_counter(), time.thread_time()
             payload = attempt(load, reference)
             idle = time.perf_counter() - start - (time.thread_time() - working)
-            wait += (min(idle, 4 * _SLOW_SECONDS) - wait) / 8
+            waits = waits + 1 if idle > _SLOW_SECONDS else max(0, waits - 1)
             yield position, payload
 
     def _ahead(self, references: list[Row], load: Callable[[Row], Any]) -> Iterator[Any]:

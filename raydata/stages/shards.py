@@ -66,7 +66,7 @@ class Work:
         )
         self.folder.put_receipt(receipt)
         self.folder.delete(self.marker(receipt.number))
-        return _published(receipt)
+        return published(receipt)
 
     @contextlib.contextmanager
     def blaming_storage(self) -> Iterator[None]:
@@ -76,7 +76,7 @@ class Work:
             raise OutageError(f"Cannot write to {self.folder.uri} ({one_line(error)}).") from error
 
 
-def _published(receipt: Receipt) -> pa.Table:
+def published(receipt: Receipt) -> pa.Table:
     done = receipt.written + receipt.failed
     return event(receipt.number, done, receipt.failed, json.dumps(receipt.to_json()))
 

@@ -1,5 +1,6 @@
 """Where everything lies in a dataset's folder, and the order in which it comes and goes."""
 
+import contextlib
 import io
 import re
 from collections.abc import Callable
@@ -111,6 +112,9 @@ class DatasetFolder(storage.Folder):
             )
         return manifest
 
+    def receipt(self, number: int) -> Receipt:
+        return Receipt(**self.read_json(part(number, ".json", RECEIPTS)))
+
     def receipts(self) -> list[Receipt]:
         def read(name: str) -> Receipt | None:
             try:
@@ -139,6 +143,20 @@ class DatasetFolder(storage.Folder):
         pq.write_table(table, buffer, compression="zstd")
         self.write(part(number, ".parquet", under), buffer.getvalue())
         return buffer.getvalue()
+
+    def failure_examples(self, manifest: Manifest, most: int) -> dict[str, list[dict[str, Any]]]:
+        """Up to `most` failures of each reason, the commonest reason first, from few files."""
+        totals = manifest.counts()["failures"]
+        found: dict[str, list[dict[str, Any]]] = {
+            r: [] for r in sorted(totals, key=totals.get)[::-1]
+        }
+        for shard in manifest.shards:
+            if any(len(found[reason]) < most for reason in shard.failures):
+                with contextlib.suppress(FileNotFoundError, pa.ArrowInvalid):  # for `verify` to say
+                    for row in self.read_part(FAILURES, shard.number).to_pylist():
+                        if len(rows := found.get(row["reason"], [row] * most)) < most:
+                            rows.append(row)
+        return {reason: rows for reason, rows in found.items() if rows}
 
     def clear(self) -> None:
         """Remove the dataset, and nothing else in its folder. A kill at any point leaves either

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 import torch
 
 from raydata import seeds
+from raydata.errors import UsageError
 from raydata.formats.base import Row
 from raydata.options import refuse_unknown
+from raydata.sources.listing import Source
 from raydata.training.samples import Samples
 from raydata.training.selection import Paths, Selection, Split
 from raydata.training.view import View
@@ -77,7 +79,7 @@ class ShardDataset(EpochDataset):
 
 
 def open_dataset(
-    path: Paths,
+    path: Paths | Source,
     *,
     columns: Sequence[str] | None = None,
     filter: pc.Expression | None = None,
@@ -88,8 +90,16 @@ def open_dataset(
 
     `filter` keeps rows by their columns, and `weights` gives each dataset's share of an epoch.
     `options`: split, val_fraction, split_seed; size, augment, scale, flip, normalize, clip_len,
-    seed, decode. docs/training.md describes them.
+    seed, decode. docs/training.md describes them. A `VideoFolder` is read with no shards.
     """
-    refuse_unknown(options, (View, Split))
     view, split = View.pick(options), Split.pick(options)
-    return ShardDataset(Selection(path, columns, filter, weights, split), view)
+    if not isinstance(path, Source):
+        refuse_unknown(options, (View, Split))
+        return ShardDataset(Selection(path, columns, filter, weights, split), view)
+    from raydata.training.videos import CLIP_OPTIONS, VideoFiles
+
+    if path.kind != "videos" or filter is not None or weights is not None or not view.decode:
+        raise UsageError("Build shards first: only plain video files are read without them.")
+    own = {name: options.pop(name) for name in CLIP_OPTIONS if name in options}
+    refuse_unknown(options, (View, Split))
+    return VideoFiles(path, columns, view, split, own)

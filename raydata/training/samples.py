@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -21,6 +22,38 @@ from raydata.training.view import View
 @functools.cache
 def _threads(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(storage.REMOTE_REQUESTS)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A row's pictures, all seen through the same window."""
+
+    row: Row
+    spec: ShardSpec
+    window: Callable[[Size], Window]
+    mode: str
+
+    def _shown(self, picture: bytes | np.ndarray) -> np.ndarray:
+        if isinstance(picture, bytes):
+            return image.decode(picture, self.window, self.mode).pixels
+        size = picture.shape[1], picture.shape[0]
+        return pixels.render(picture, size, self.window(size), self.mode)
+
+    def image(self) -> np.ndarray:
+        raw = self.spec.array("image", self.row)
+        return self._shown(self.row["image"] if raw is None else raw)
+
+    def mask(self) -> np.ndarray:
+        raw = self.spec.array("mask", self.row)
+        values = mask.stored(self.row["mask"]) if raw is None else raw[..., 0]
+        return mask.render(values, self.window((values.shape[1], values.shape[0])))
+
+    def frames(self, chosen: Iterable[int]) -> list[np.ndarray]:
+        raw, data = self.spec.array("clip", self.row), self.row["clip"]
+        ends = np.cumsum([0, *self.row["frame_bytes"]])
+        return [
+            self._shown(data[ends[at] : ends[at + 1]] if raw is None else raw[at]) for at in chosen
+        ]
 
 
 @dataclass(frozen=True)
@@ -62,32 +95,17 @@ class Samples:
         return sample
 
     def _pictures(self, row: Row, present: list[str], spec: ShardSpec, epoch: int) -> Row:
-        view, mode, made = self.view, self.modes[row[PART]], {}
-
-        def window(size: Size) -> Window:
-            return view.window(size, epoch, row["key"])
-
-        def shown(stored: bytes | np.ndarray) -> np.ndarray:
-            if isinstance(stored, bytes):
-                return image.decode(stored, window, mode).pixels
-            size = stored.shape[1], stored.shape[0]
-            return pixels.render(stored, size, window(size), mode)
-
+        view, key, made = self.view, row["key"], {}
+        stored = Stored(
+            row, spec, lambda size: view.window(size, epoch, key), self.modes[row[PART]]
+        )
         if "image" in present:
-            raw = spec.array("image", row)
-            made["image"] = view.planar([shown(row["image"] if raw is None else raw)])[:, 0]
+            made["image"] = view.planar([stored.image()])[:, 0]
         if "mask" in present:
-            raw = spec.array("mask", row)
-            values = mask.stored(row["mask"]) if raw is None else raw[..., 0]
-            size = values.shape[1], values.shape[0]
-            made["mask"] = mask.render(values, window(size)).astype(np.int64)
+            made["mask"] = stored.mask().astype(np.int64)
         if "clip" in present:
-            chosen = view.frames(len(row["timestamps"]), epoch, row["key"])
-            raw, ends = spec.array("clip", row), np.cumsum([0, *row["frame_bytes"]])
-            frames = (
-                row["clip"][ends[at] : ends[at + 1]] if raw is None else raw[at] for at in chosen
-            )
-            made["clip"] = view.planar([shown(frame) for frame in frames])
+            chosen = view.frames(len(row["timestamps"]), epoch, key)
+            made["clip"] = view.planar(stored.frames(chosen))
             if "timestamps" in self.columns:
                 made["timestamps"] = np.array(row["timestamps"][chosen.start : chosen.stop])
         return made

@@ -1,0 +1,103 @@
+"""Frames as pixels, from a video file or from a folder of numbered images."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from raydata.errors import BadInput
+from raydata.media import image, pixels
+from raydata.media.geometry import UPRIGHT, Size, Turn, Window, check_size
+from raydata.media.video import Video
+
+Choose = Callable[[Size], Window]
+_FORMATS = {"RGB": "rgb24", "RGBA": "rgba", "L": "gray"}
+
+
+class Footage(Protocol):
+    @property
+    def times(self) -> np.ndarray:
+        """Each frame's seconds from the first."""
+
+    def frames(self, wanted: Sequence[int]) -> Iterator[Any]: ...
+
+    def size(self, frame: Any) -> Size:
+        """As it is shown: turned, and in square pixels."""
+
+    def render(self, frame: Any, window: Window) -> np.ndarray: ...
+
+    def close(self) -> None: ...
+
+
+class VideoFile(Video):
+    def __init__(self, path: str, mode: str) -> None:
+        super().__init__(path, alpha=mode == "RGBA")
+        self._mode = mode
+        self._reformatter = VideoReformatter()  # its filter tables are kept from frame to frame
+        self._turn: Turn | None = None
+
+    def size(self, frame: av.VideoFrame) -> Size:
+        if self._turn is None:
+            self._turn = _display_turn(frame)
+        size = self._turn.size((max(1, int(frame.width * self.pixel_aspect + 1e-6)), frame.height))
+        check_size(size)
+        return size
+
+    def render(self, frame: av.VideoFrame, window: Window) -> np.ndarray:
+        """FFmpeg scales the whole frame as it converts the colours, and the crop is a slice."""
+        shown = self.size(frame)
+        turn = self._turn or UPRIGHT
+        left, top, right, bottom = window.box
+        x, y = window.size[0] / (right - left), window.size[1] / (bottom - top)
+        edges = left * x, top * y, shown[0] * x, shown[1] * y
+        wasteful = (right - left) * (bottom - top) * 4 < shown[0] * shown[1]
+        if wasteful or any(abs(edge - round(edge)) > 1e-6 for edge in edges):
+            whole = np.ascontiguousarray(self._converted(frame, turn.size(shown)))
+            return pixels.render(whole, shown, window, self._mode, turn)
+        left, top, width, height = map(round, edges)
+        box = left, top, left + window.size[0], top + window.size[1]
+        left, top, right, bottom = map(int, turn.stored_box(box, (width, height)))
+        crop = self._converted(frame, turn.size((width, height)))[top:bottom, left:right]
+        crop = pixels.turned(crop, turn._replace(across=turn.across != window.flip))
+        return pixels.on_canvas(crop, window.canvas)
+
+    def _converted(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
+        try:
+            converted = self._reformatter.reformat(
+                frame, *size, _FORMATS[self._mode], dst_color_range="JPEG", threads=1
+            )
+        except av.FFmpegError as error:
+            raise BadInput("unsupported", f"cannot convert its colours: {error.strerror}") from None
+        return converted.to_ndarray().reshape(size[1], size[0], -1)
+
+
+def _display_turn(frame: av.VideoFrame) -> Turn:
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return UPRIGHT
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    return Turn(True, c < 0, b < 0) if abs(b) > abs(a) else Turn(False, a < 0, d < 0)
+
+
+class FrameFolder:
+    """`read` gives the bytes of the frames with the given indices."""
+
+    def __init__(
+        self, count: int, fps: float, read: Callable[[Sequence[int]], Iterator[bytes]], mode: str
+    ) -> None:
+        self.times = np.arange(count) / fps
+        self._read, self._mode = read, mode
+
+    def frames(self, wanted: Sequence[int]) -> Iterator[bytes]:
+        return self._read(wanted)
+
+    def size(self, frame: bytes) -> Size:
+        return image.upright_size(frame)
+
+    def render(self, frame: bytes, window: Window) -> np.ndarray:
+        return image.decode(frame, lambda _: window, self._mode).pixels
+
+    def close(self) -> None:
+        pass

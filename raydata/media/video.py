@@ -1,0 +1,208 @@
+"""Random access to a video's frames, equal to decoding it in order from its start.
+
+Headers lie about frame counts, so the packets are scanned first, which decodes nothing. A frame
+is then found by its timestamp, from the keyframe before it. Where timestamps cannot be trusted,
+or prove wrong, frames are counted from the start instead.
+"""
+
+import contextlib
+import itertools
+import os
+from array import array
+from collections.abc import Iterator, Sequence
+
+import av
+import numpy as np
+
+from raydata.errors import BadInput, one_line
+from raydata.limits import MAX_VIDEO_FRAMES
+from raydata.media.containers import is_cut_off
+from raydata.media.geometry import check_size
+
+# Not playlists, with which a file could make FFmpeg open other files or URLs.
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,gif,h264,hevc,m4v,mpegvideo,mp3,wav"
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop the alpha plane
+
+
+class Miscounted(Exception):
+    """The video has fewer frames than packets. Its `times` are now right: choose frames again."""
+
+
+class _Astray(Exception):
+    """Seeking did not give the frames that the timestamps promised."""
+
+
+class Video:
+    def __init__(self, path: str, alpha: bool = False) -> None:
+        self._path, self._alpha = path, alpha
+        if not os.path.getsize(path):
+            raise BadInput("empty", "the file has no bytes")
+        if is_cut_off(path):
+            raise BadInput("truncated", "the file is shorter than its header says")
+        self._open()
+        try:
+            with _blaming_the_file():
+                self._scan()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+        with _blaming_the_file("not_video"):
+            self._container = av.open(
+                f"file:{self._path}", container_options=options, metadata_errors="replace"
+            )
+        cover = av.stream.Disposition.attached_pic
+        streams = [s for s in self._container.streams.video if not s.disposition & cover]
+        if not streams or streams[0].codec_context is None:
+            self.close()
+            if streams:
+                raise BadInput("unsupported", "FFmpeg has no decoder for this video")
+            raise BadInput("no_video_stream", "the file has no video stream")
+        self._stream = streams[0]
+        self._codec = self._stream.codec_context
+        check_size((self._codec.width, self._codec.height))
+        self.pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
+        tags = {name.lower(): value for name, value in self._stream.metadata.items()}
+        if self._alpha and tags.get("alpha_mode") == "1" and self._codec.name in _ALPHA_DECODERS:
+            self._codec = av.VideoCodecContext.create(_ALPHA_DECODERS[self._codec.name], "r")
+        self._codec.thread_count = 1  # one video on each core is faster than threads
+        self._codec.options = {"err_detect": "explode"}  # an error, not a concealed picture
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _reopen(self) -> None:
+        self.close()
+        self._open()
+
+    def _scan(self) -> None:
+        stream, is_avi = self._stream, self._container.format.name == "avi"
+        indexed = sum(entry.size > 0 for entry in stream.index_entries) if is_avi else 0
+        shown, keys, packets, timed = array("q"), array("q"), 0, True
+        with _errors_logged() as log:
+            for packet in self._container.demux(stream):
+                if not packet.size:
+                    continue
+                if packet.is_corrupt:
+                    raise BadInput("corrupt", f"packet {packets} is damaged")
+                pts = packet.pts
+                if pts is None or (not packets and not packet.is_keyframe):
+                    timed, pts = False, pts or 0
+                if packet.is_keyframe:
+                    keys.append(pts)
+                if not packet.is_discard:
+                    shown.append(pts)
+                if (packets := packets + 1) > MAX_VIDEO_FRAMES:
+                    raise BadInput("too_large", f"past the limit of {MAX_VIDEO_FRAMES:,} frames")
+        # Demuxers step over damage, which would leave a silent jump in time.
+        if complaints := [text for _, name, text in log if name == self._container.format.name]:
+            raise BadInput("corrupt", " ".join(complaints[0].split()))
+        if packets < indexed:
+            raise BadInput("corrupt", f"only {packets} of its {indexed} frames can be found")
+        if not shown:
+            raise BadInput("no_video_stream", "the video stream has no frames")
+        self._pts, self._keys = np.sort(shown), np.sort(keys)
+        timed = timed and bool(np.diff(self._pts).all())
+        # AVI has no timestamps of its own: with B-frames, FFmpeg's guesses come out of order.
+        guessed = is_avi and (self._codec.has_b_frames or self._codec.name in ("h264", "hevc"))
+        self._seekable = timed and not guessed and keys[0] <= self._pts[0]
+        if timed and not guessed and stream.time_base:
+            self.times = (self._pts - self._pts[0]) * float(stream.time_base)
+        else:
+            self.times = np.arange(len(shown)) / float(stream.average_rate or 25)
+
+    def frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
+        """The frames with these indices, which must rise."""
+        given = 0
+        if self._seekable:
+            with contextlib.suppress(_Astray, av.FFmpegError):
+                for frame in self._sought(self._pts[np.asarray(wanted)].tolist()):
+                    yield frame
+                    given += 1
+        if given < len(wanted):
+            self._seekable = False
+            with _blaming_the_file():
+                yield from self._counted(wanted[given:])
+
+    def _sought(self, wanted: list[int]) -> Iterator[av.VideoFrame]:
+        keys = self._keys[np.searchsorted(self._keys, wanted, "right") - 1].tolist()
+        needed = set(wanted)
+        # In other codecs, frames that are marked as unreferenced may still be needed.
+        may_skip = self._codec.name == "h264"
+        at = 0
+        while at < len(wanted):
+            reached = keys[at]
+            for packet in self._packets_from(reached):
+                if packet.is_keyframe and packet.pts is not None:
+                    reached = packet.pts
+                if may_skip:
+                    self._codec.skip_frame = "DEFAULT" if packet.pts in needed else "NONREF"
+                for frame in self._codec.decode(packet):
+                    if frame.pts is None or frame.pts > wanted[at] or frame.is_corrupt:
+                        raise _Astray
+                    if frame.pts == wanted[at]:
+                        yield frame
+                        if (at := at + 1) == len(wanted):
+                            return
+                if keys[at] > reached:  # a later keyframe is a shorter way
+                    break
+            else:
+                raise _Astray
+
+    def _packets_from(self, key: int) -> Iterator[av.Packet]:
+        """A seek may land after its target, so step further back until the keyframe shows."""
+        place = int(np.searchsorted(self._keys, key))
+        for target in (*self._keys[max(0, place - 1) : place + 1][::-1].tolist(), None):
+            if target is None:
+                self._reopen()
+            else:
+                self._container.seek(target, stream=self._stream)
+                self._codec.flush_buffers()
+            packets = self._container.demux(self._stream)
+            first = next((p for p in packets if p.is_keyframe and (p.pts or 0) >= key), None)
+            if first is not None and first.pts == key:
+                return itertools.chain([first], packets)
+        raise _Astray
+
+    def _counted(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
+        self._reopen()
+        count = at = 0
+        for packet in self._container.demux(self._stream):
+            for frame in self._codec.decode(packet):
+                if frame.is_corrupt:
+                    raise BadInput("corrupt", f"frame {count} is damaged")
+                if count == wanted[at]:
+                    yield frame
+                    if (at := at + 1) == len(wanted):
+                        return
+                count += 1
+        if not count:
+            raise BadInput("corrupt", "no frame can be decoded")
+        self.times = self.times[:count]
+        raise Miscounted
+
+
+@contextlib.contextmanager
+def _errors_logged() -> Iterator[list[tuple[int, str, str]]]:
+    level, skipping = av.logging.get_level(), av.logging.get_skip_repeated()
+    av.logging.set_level(av.logging.ERROR)
+    av.logging.set_skip_repeated(False)
+    try:
+        with av.logging.Capture() as log:
+            yield log
+    finally:
+        av.logging.set_level(level)
+        av.logging.set_skip_repeated(skipping)
+
+
+@contextlib.contextmanager
+def _blaming_the_file(reason: str = "corrupt") -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        # EIO is also how some demuxers report bad bytes; the other system errors are real.
+        if isinstance(error, MemoryError | FileNotFoundError | PermissionError):
+            raise
+        raise BadInput(reason, error.strerror or one_line(error)) from None

@@ -1,0 +1,1 @@
+"""`raydata report`: one self-contained HTML page that shows a dataset."""

@@ -1,0 +1,93 @@
+"""Distributions, duplicates and timings, from the index and the receipts. No shard is opened."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydata import storage
+from raydata.store.folder import DatasetFolder
+from raydata.store.job import Manifest
+from raydata.store.reader import ROW, SHARD, read_index
+from raydata.store.shard import DIGEST
+
+Bars = list[tuple[str, float]]
+_SIDES = (0, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+_RATIOS = {0: "under 1:2", 0.5: "1:2 to 3:4", 0.75: "3:4 to square", 0.99: "square"}
+_RATIOS |= {1.01: "square to 4:3", 1.34: "4:3 to 2:1", 2.01: "over 2:1"}
+_MOST_CLASSES = 30
+_MOST_GROUPS = 12
+
+
+class Duplicates(NamedTuple):
+    extra_rows: int
+    groups: list[tuple[int, list[tuple[int, int]]]]  # a group's size, and some (shard, row)
+
+
+def numbers(folder: DatasetFolder, manifest: Manifest) -> pa.Table:
+    """The numeric columns of every row."""
+    schema = manifest.job.schema
+    wanted = ("label", "original_width", "original_height")
+    names = [f.name for f in schema if f.name in wanted and pa.types.is_integer(f.type)]
+
+    def read(number: int) -> pa.Table:
+        table = read_index(folder, manifest, number, [*names, DIGEST])
+        return table.select([*names, DIGEST, SHARD, ROW])
+
+    shards = [shard.number for shard in manifest.shards if shard.rows] or [0]
+    return pa.concat_tables(storage.in_parallel(read, shards))
+
+
+def class_name(classes: list[str], label: object) -> str:
+    return classes[label] if isinstance(label, int) and 0 <= label < len(classes) else str(label)
+
+
+def class_bars(table: pa.Table, classes: list[str]) -> Bars:
+    if "label" not in table.column_names or table["label"].null_count == len(table):
+        return []
+    counts: dict[int | None, int] = dict.fromkeys(range(len(classes)), 0)
+    counts |= {c["values"]: c["counts"] for c in pc.value_counts(table["label"]).to_pylist()}
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    bars: Bars = [("(no label)" if n is None else class_name(classes, n), c) for n, c in ranked]
+    half = _MOST_CLASSES // 2  # the largest and the smallest
+    return bars if len(bars) <= _MOST_CLASSES else bars[:half] + bars[-half:]
+
+
+def size_bars(table: pa.Table) -> tuple[Bars, Bars]:
+    """The originals' shorter sides, and their shapes."""
+    if not {"original_width", "original_height"} <= set(table.column_names):
+        return [], []
+    sizes = table.select(["original_width", "original_height"]).drop_null()
+    width, height = (column.to_numpy().clip(1) for column in sizes.columns)
+    spans = [f"{low} to {high - 1}" for low, high in zip(_SIDES, _SIDES[1:], strict=False)]
+    sides = _binned(np.minimum(width, height), list(_SIDES), [*spans, f"{_SIDES[-1]} and more"])
+    return sides, _binned(width / height, list(_RATIOS), list(_RATIOS.values()))
+
+
+def _binned(values: np.ndarray, edges: list[float], names: list[str]) -> Bars:
+    counts = np.bincount(np.searchsorted(edges, values, "right") - 1, minlength=len(names))
+    return [(name, count) for name, count in zip(names, counts.tolist(), strict=True) if count]
+
+
+def duplicates(table: pa.Table) -> Duplicates:
+    """Rows whose stored pictures are the same bytes."""
+    table = table.filter(table[DIGEST].is_valid())
+    digests = table[DIGEST].to_numpy()
+    values, counts = np.unique(digests, return_counts=True)
+    groups = []
+    for at in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]:
+        if counts[at] > 1:
+            rows = table.take(np.flatnonzero(digests == values[at])[:4]).to_pylist()
+            groups.append((int(counts[at]), [(row[SHARD], row[ROW]) for row in rows]))
+    return Duplicates(len(digests) - len(values), groups)
+
+
+def time_bars(folder: DatasetFolder) -> Bars:
+    """Seconds, summed over all actors."""
+    seconds: Counter[str] = Counter()
+    for receipt in folder.receipts():
+        seconds.update(receipt.seconds)
+    stages = ("read", "decode", "encode", "embed", "write")
+    return [(stage, round(seconds[stage], 2)) for stage in stages if stage in seconds]

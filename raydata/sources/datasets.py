@@ -1,0 +1,92 @@
+"""What `raydata convert` reads: one of raydata's datasets, or another program's."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from raydata import storage
+from raydata.errors import UsageError
+from raydata.options import Layout
+from raydata.sources import walk
+from raydata.sources.foreign import ImageLmdb, Img2Dataset
+from raydata.sources.listing import Listing, Source, StreamedListing, reference_table
+from raydata.store.folder import FAILURES, MANIFEST, META, DatasetFolder
+from raydata.store.reader import FILE, read_index
+
+STORED = "__stored"  # a row of the index
+
+
+def any_dataset(path: storage.PathLike) -> Source:
+    uri = storage.locate(path)
+    if DatasetFolder(uri).exists(META):
+        return OwnDataset(uri)
+    files = [file.name for file in walk.root(uri).files]
+    if "data.mdb" in files or (len(files) == 1 and files[0].endswith((".mdb", ".lmdb"))):
+        return ImageLmdb(uri)
+    if any(map(Img2Dataset.TABLE.fullmatch, files)):
+        return Img2Dataset(uri)
+    raise UsageError(f"{uri} is not a raydata dataset, an img2dataset output or an image LMDB.")
+
+
+class OwnDataset(Source):
+    """Each row is an input, and so is each failure, which stays one."""
+
+    kind = "convert"
+
+    def __init__(self, uri: str) -> None:
+        self.paths = [uri]
+        self._folder = DatasetFolder(uri)
+        self._manifest = self._folder.finished()
+
+    def defaults(self) -> dict[str, Any]:
+        return {"format": self._manifest.job.spec.format}
+
+    def scan(self, layout: Layout) -> Listing:
+        job = self._manifest.job
+        if layout.format == "hdf5" and job.spec.raw:
+            self._check_one_size()
+        kind = self._rows(0)[STORED].type
+        own = {field.name for field in dataclasses.fields(Layout)}
+        manifest = self._folder.path(MANIFEST)
+
+        def read(_: list[str], start: int) -> Iterator[pa.Table]:
+            for shard in self._manifest.shards:
+                if shard.rows:
+                    yield self._rows(shard.number, kind)
+                if shard.failed:
+                    failures = self._folder.read_part(FAILURES, shard.number)
+                    names = ("key", "source", "failure_reason", "failure_message")
+                    columns = dict(zip(names, failures.columns, strict=True))
+                    yield reference_table({**columns, STORED: pa.nulls(shard.failed, kind)})
+
+        return StreamedListing(
+            columns=self._rows(0, kind).schema,
+            layout=layout,
+            read=read,
+            tables=[[manifest, *walk.stamp(manifest)]],
+            classes=job.classes,
+            options={name: value for name, value in job.options.items() if name not in own},
+        )
+
+    def _rows(self, number: int, kind: pa.DataType | None = None) -> pa.Table:
+        index = read_index(self._folder, self._manifest, number)
+        given = {field.name: field for field in self._manifest.job.schema}
+        fields = (
+            given.get(f.name, f) if f.name != FILE else (FILE, pa.string()) for f in index.schema
+        )
+        index = index.cast(pa.schema(fields))
+        stored = pa.chunked_array(
+            [b.to_struct_array() for b in index.to_batches()], kind or pa.struct(index.schema)
+        )
+        sources = [self._folder.path(self._manifest.shards[number].file)] * len(index)
+        return reference_table({"key": index["key"], "source": sources, STORED: stored})
+
+    def _check_one_size(self) -> None:
+        sizes: set[tuple[int, int]] = set()
+        for shard in self._manifest.shards:
+            index = read_index(self._folder, self._manifest, shard.number, ["width", "height"])
+            sizes.update(zip(index["width"].to_pylist(), index["height"].to_pylist(), strict=True))
+            if len(sizes) > 1:
+                raise UsageError(f"Raw HDF5 needs one size, and {self._folder.uri} has several.")

@@ -1,0 +1,56 @@
+"""`--mask-map`: which class each value or colour of a mask stands for."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from raydata import storage
+from raydata.errors import UsageError
+from raydata.sources.text import read_text
+
+_TOKEN = r"#[0-9a-fA-F]{6}|[0-9]+"
+_HOW = "write VALUE=CLASS, #RRGGBB=CLASS or R G B CLASS"
+
+
+def mask_map(given: Any) -> dict[str, int]:
+    """From a dict, its text or a file, to {"255": 1} or {"#ff0000": 1}."""
+    if isinstance(given, Mapping):
+        entries: Iterable[str] = (f"{key} = {value}" for key, value in given.items())
+    elif isinstance(given, str) and "=" in given and not os.path.exists(given):
+        entries = re.findall(r"[^=]*=\s*[^,;\s]*", given)
+    else:
+        entries = _lines(storage.locate(given))
+    found: dict[str, int] = {}
+    for entry in entries:
+        key, index = _entry(entry)
+        if found.setdefault(key, index) != index:
+            raise UsageError(f"--mask-map gives {key} two classes.")
+    if len({key.startswith("#") for key in found}) != 1:
+        raise UsageError(f"--mask-map needs either values or colours: {_HOW}.")
+    return found
+
+
+def _lines(uri: str) -> list[str]:
+    text = read_text(uri)
+    if text.lstrip().startswith("{"):
+        try:
+            return [f"{key} = {value}" for key, value in json.loads(text).items()]
+        except ValueError as error:
+            raise UsageError(f"{uri} is not JSON ({error}).") from error
+    lines = [line for line in text.splitlines() if re.search(r"\w", line)]
+    # A title and a header may stand above the entries.
+    first = next((at for at, line in enumerate(lines) if re.match(rf"\W*({_TOKEN})\b", line)), 0)
+    return lines[first:]
+
+
+def _entry(text: str) -> tuple[str, int]:
+    *keys, index = re.findall(_TOKEN, text) or [""]
+    plain = not re.search(r"[^\s,;:=|()\[\]\"']", re.sub(_TOKEN, "", text))
+    if plain and index.isdigit() and int(index) <= 65535:
+        if len(keys) == 1:
+            return keys[0].lower() if keys[0][0] == "#" else str(int(keys[0])), int(index)
+        if len(keys) == 3 and all(key.isdigit() and int(key) < 256 for key in keys):
+            return f"#{bytes(map(int, keys)).hex()}", int(index)
+    raise UsageError(f"--mask-map cannot read {text.strip(', ')!r}: {_HOW}.")

@@ -1,0 +1,159 @@
+"""Videos to rows of clips, or of single frames."""
+
+import contextlib
+import os
+import shutil
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raydata import storage
+from raydata.errors import BadInput, OutageError, UsageError, one_line
+from raydata.formats.base import Row
+from raydata.media import clips, geometry
+from raydata.media.encode import encode
+from raydata.media.footage import Footage, FrameFolder, VideoFile
+from raydata.media.pixels import CHANNELS
+from raydata.options import Clips, Pixels
+from raydata.seeds import Draws
+from raydata.sources.listed import END, START
+from raydata.sources.videos import FRAMES, NAME
+from raydata.stages.decoder import SIZE_FIELDS, Decoder, checked_pixels
+
+
+class LocalFile:
+    """A path that FFmpeg can open. A downloaded copy goes when its first holder lets go."""
+
+    def __init__(self, path: str, temporary: bool) -> None:
+        self.path = path
+        if temporary:
+            weakref.finalize(self, _remove, path)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+class ClipDecoder(Decoder):
+    option_groups = (Pixels, Clips)
+    hung_after = 1800
+    shard_sizes = (2, 512)
+    tick = 16
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        self.pixels, self.clips = Pixels.pick(options), Clips.pick(options)
+        if self.pixels.encode == "keep" or self.pixels.srgb:
+            raise UsageError("--encode keep and --srgb are for images, not for videos.")
+        if self.clips.random_crop and self.pixels.fit != "crop":
+            raise UsageError("--random-crop goes with --fit crop.")
+
+    def fields(self) -> list[pa.Field]:
+        if self.clips.frames:
+            own = {"image": pa.binary(), "frame": pa.int64(), "timestamp": pa.float64()}
+        else:
+            own = {
+                "clip": pa.binary(),  # the frames' files, or their pixels, end to end
+                "frame_bytes": pa.list_(pa.int32()),
+                "first_frame": pa.int64(),
+                "step": pa.int32(),
+                "timestamps": pa.list_(pa.float64()),
+            }
+        return [*pa.schema({**own, "source": pa.string()}), *SIZE_FIELDS]
+
+    def load(self, reference: Row) -> LocalFile | None:
+        source = reference["source"]
+        if reference[FRAMES]:
+            return None
+        try:
+            if not storage.is_remote(source):
+                with open(path := storage.local_path(source), "rb") as file:
+                    self.files.check_unchanged(reference, os.fstat(file.fileno()))
+                return LocalFile(path, temporary=False)
+            # The scan of its packets reads a whole video anyway, and seeks are cheap on a copy.
+            copy = LocalFile(str(storage.scratch_folder() / uuid.uuid4().hex), temporary=True)
+            with storage.open_file(source) as remote, open(copy.path, "wb") as file:
+                shutil.copyfileobj(remote, file, 16 << 20)
+            return copy
+        except OSError as error:
+            raise self.files.blame(source, error) from error
+
+    @contextlib.contextmanager
+    def footage(self, reference: Row, file: LocalFile | None) -> Iterator[Footage]:
+        def read(wanted: Sequence[int]) -> Iterator[bytes]:
+            chosen = [{**reference[FRAMES][index], "failure_reason": None} for index in wanted]
+            for _, data in self.files.fetch(chosen, self.files.read):
+                if isinstance(data, BadInput):
+                    raise data
+                yield data
+
+        mode, footage = self.pixels.mode, None
+        try:
+            if file is None:
+                yield FrameFolder(len(reference[FRAMES]), self.clips.folder_fps, read, mode)
+            else:
+                with contextlib.closing(VideoFile(file.path, mode)) as footage:
+                    yield footage
+        except BadInput:
+            if file is not None:  # FFmpeg reports a disk that went away as bad data
+                self._check_readable(reference, file)
+            raise
+        except OSError as error:
+            raise OutageError(f"Cannot read {reference['source']} ({one_line(error)}).") from error
+
+    def _check_readable(self, reference: Row, file: LocalFile) -> None:
+        try:
+            with open(file.path, "rb") as stream:
+                stream.read(1)
+        except OSError as error:
+            raise self.files.blame(reference["source"], error) from error
+
+    def samples(self, reference: Row, payload: LocalFile | None) -> Iterator[Row]:
+        key, options = reference["key"], self.clips
+        span = reference.get(START), reference.get(END)
+
+        def plan(times: np.ndarray) -> list[clips.Choice]:
+            return clips.choose(times, options, Draws("clips", options.seed, key), span)
+
+        def window(number: int, size: geometry.Size) -> geometry.Window:
+            draws = Draws("window", options.seed, key, number)
+            flip = draws.coin() and options.random_flip
+            fitted = geometry.fit(size, self.pixels, draws if options.random_crop else None)
+            return fitted._replace(flip=flip)
+
+        with self.footage(reference, payload) as footage:
+            for clip in clips.decode(footage, plan, window):
+                frames, first = clip.pixels(), clip.choice.frames[0]
+                times = footage.times[clip.choice.frames].round(6).tolist()
+                row = {
+                    "key": f"{key}#{clip.number}",
+                    "source": reference[NAME],
+                    "width": frames[0].shape[1],
+                    "height": frames[0].shape[0],
+                    "original_width": clip.original[0],
+                    "original_height": clip.original[1],
+                }
+                if options.frames:
+                    yield {**row, "image": frames[0], "frame": first, "timestamp": times[0]}
+                else:
+                    own = {"first_frame": first, "step": clip.choice.step, "timestamps": times}
+                    yield {**row, "clip": np.stack(frames), **own}
+
+    def encode(self, sample: Row) -> None:
+        channels = CHANNELS[self.pixels.mode]
+        if self.clips.frames:
+            frames = checked_pixels(sample["image"], "HWC", channels)[None]
+        else:
+            frames = checked_pixels(sample["clip"], "THWC", channels)
+        sample["height"], sample["width"] = frames.shape[1:3]
+        files = [encode(frame, self.pixels.encode, self.pixels.quality) for frame in frames]
+        if self.clips.frames:
+            sample["image"] = files[0]
+        elif len(files) != len(sample["timestamps"]):
+            raise UsageError("A transform that drops frames must drop their timestamps too.")
+        else:
+            sample["clip"], sample["frame_bytes"] = b"".join(files), list(map(len, files))

@@ -1,0 +1,58 @@
+"""Images and their masks to rows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raydata.errors import BadInput, RaydataError
+from raydata.formats.base import Row
+from raydata.media import geometry, mask
+from raydata.options import Masks, Pixels
+from raydata.sources.pairs import MASK_FILE
+from raydata.stages.images import ImageDecoder
+
+
+class PairDecoder(ImageDecoder):
+    option_groups = (Pixels, Masks)
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        super().configure(options)
+        self._masks = Masks.pick(options)
+
+    def fields(self) -> list[pa.Field]:
+        return [*super().fields(), pa.field("mask", pa.binary())]
+
+    def load(self, reference: Row) -> tuple[bytes, bytes]:
+        return self.files.read(reference), self.files.read(reference[MASK_FILE])
+
+    def samples(self, reference: Row, payload: Any) -> Iterator[Row]:
+        decoded = self.decoded(payload[0])
+        try:
+            values, turn = mask.decode(payload[1], self._masks.mask_map)
+        except BadInput as failure:
+            name = reference[MASK_FILE]["source"].rpartition("/")[2]
+            raise BadInput(failure.reason, f"{name}: {failure.message}") from None
+        size = values.shape[1], values.shape[0]
+        # A mask with no orientation of its own lies like the stored image, unless its size
+        # shows that it was drawn on the upright one.
+        if turn == geometry.UPRIGHT and decoded.turn.size(size) == decoded.original:
+            turn = decoded.turn
+        if turn.size(size) != decoded.original:
+            sizes = ("x".join(map(str, each)) for each in (size, decoded.original))
+            raise BadInput("size_mismatch", "the mask is {}, and its image {}".format(*sizes))
+        keep = self.pixels.encode == "keep"
+        window = geometry.whole(decoded.original) if keep else decoded.window
+        values = mask.render(mask.upright(values, turn), window, self._masks.mask_ignore)
+        yield {**self.sample(payload[0], decoded), "mask": values}
+
+    def encode(self, sample: Row) -> None:
+        super().encode(sample)
+        values, shape = np.asarray(sample["mask"]), (sample["height"], sample["width"])
+        if values.shape != shape or values.dtype not in (np.uint8, np.uint16):
+            raise RaydataError(
+                f"The transform must give a uint8 or uint16 mask of its image's shape {shape}, "
+                f"not {values.dtype} {values.shape}."
+            )
+        sample["mask"] = mask.encode(values, raw=self.pixels.encode == "raw")

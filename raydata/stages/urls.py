@@ -1,0 +1,115 @@
+"""Rows of a URL table to rows of images."""
+
+import hashlib
+import queue
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import pyarrow as pa
+
+from raydata.errors import BadInput, UsageError
+from raydata.formats.base import Row
+from raydata.media import geometry, privacy
+from raydata.media.download import Downloader
+from raydata.options import Download, Pixels, Screening
+from raydata.sources.urls import BOXES, HASH
+from raydata.stages.fetch import Fetched
+from raydata.stages.images import ImageDecoder
+
+_ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by their digests' digits
+_HELD_BYTES = 256 << 20
+
+
+class UrlDecoder(ImageDecoder):
+    option_groups = (Pixels, Download, Screening)
+    shard_sizes = (256, 10_000)
+    shards_at_once = 3  # while one waits for its last, stalling link, the others decode
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        super().configure(options)
+        self._download, self._screening = Download.pick(options), Screening.pick(options)
+        self._downloader: Downloader | None = None
+        self._starting = threading.Lock()
+
+    def fields(self) -> list[pa.Field]:
+        texts = ["url", "sha256", *(["exif"] if self._screening.keep_exif else [])]
+        return [*super().fields(), *(pa.field(name, pa.string()) for name in texts)]
+
+    def schema(self, references: pa.Schema) -> pa.Schema:
+        if BOXES in references.names and self.pixels.encode == "keep":
+            raise UsageError("--encode keep stores the original bytes, so it cannot blur boxes.")
+        return super().schema(pa.schema(field for field in references if field.name != "url"))
+
+    def fetch(self, references: list[Row]) -> Fetched:
+        if references and references[0]["inside"]:
+            return self.files.fetch(references, self.files.read)
+        with self._starting:
+            self._downloader = self._downloader or Downloader(self._download)
+        return self._downloads(references, self._downloader)
+
+    def _downloads(self, references: list[Row], downloader: Downloader) -> Fetched:
+        """As they arrive, so that a slow link holds up no other."""
+        arrived: queue.SimpleQueue[tuple[int, Future[Any]]] = queue.SimpleQueue()
+        pending: dict[int, Future[Any]] = {}
+        started, mean_bytes = 0, 100_000.0
+
+        def room() -> bool:
+            # Bodies wait for the decoder, and rows wait for the oldest link, within a budget.
+            budget = _HELD_BYTES / mean_bytes
+            behind = started - next(iter(pending), started)
+            return len(pending) < min(self._download.connections, budget) and behind < 4 * budget
+
+        try:
+            while started < len(references) or pending:
+                while started < len(references) and (not pending or room()):
+                    reference, at = references[started], started
+                    started += 1
+                    if reference["failure_reason"]:
+                        yield (
+                            at,
+                            BadInput(reference["failure_reason"], reference["failure_message"]),
+                        )
+                        continue
+                    pending[at] = downloader.submit(reference["source"])
+                    pending[at].add_done_callback(lambda done, at=at: arrived.put((at, done)))  # type: ignore[misc]
+                if pending:
+                    at, done = arrived.get()
+                    del pending[at]
+                    if isinstance(payload := done.result(), bytes):
+                        mean_bytes += (max(len(payload), 10_000) - mean_bytes) / 32
+                    elif not self._download.ignore_outage:
+                        downloader.outage.check(final=False)
+                    yield at, payload
+            if not self._download.ignore_outage:
+                downloader.outage.check(final=True)
+        finally:
+            for future in pending.values():
+                future.cancel()
+
+    def window(self, size: geometry.Size) -> geometry.Window:
+        """Filters judge the header, before any pixel is decoded."""
+        rules, shown = self._screening, f"{size[0]}x{size[1]}"
+        if rules.min_size and min(size) < rules.min_size:
+            raise BadInput("filtered", f"{shown} is under --min-size")
+        if rules.max_area and size[0] * size[1] > rules.max_area:
+            raise BadInput("filtered", f"{shown} is over --max-area")
+        if rules.max_aspect and max(size) > rules.max_aspect * min(size):
+            raise BadInput("filtered", f"{shown} is over --max-aspect")
+        return super().window(size)
+
+    def samples(self, reference: Row, payload: Any) -> Iterator[Row]:
+        digest = hashlib.sha256(payload).hexdigest()
+        if expected := (reference.get(HASH) or "").strip().lower():
+            name = _ALGORITHMS.get(len(expected), "sha256")
+            found = digest if name == "sha256" else hashlib.new(name, payload).hexdigest()
+            if found != expected:
+                raise BadInput("hash_mismatch", f"its {name} is {found}, not {expected:.128}")
+        boxes = privacy.parse_boxes(reference[BOXES]) if BOXES in reference else []
+        decoded = self.decoded(payload)
+        if boxes:
+            decoded = decoded._replace(pixels=privacy.blurred(decoded, boxes))
+        url = reference.get("url") if reference["inside"] else reference["source"]
+        exif = {"exif": privacy.exif_json(payload)} if self._screening.keep_exif else {}
+        yield {**self.sample(payload, decoded), "url": url, "sha256": digest, **exif}

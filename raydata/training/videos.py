@@ -1,0 +1,91 @@
+"""Train straight from video files, with no shards."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from raydata.errors import BadInput, RaydataError, UsageError
+from raydata.formats.base import Row
+from raydata.media import clips
+from raydata.options import Clips, Layout
+from raydata.sources.listed import END, START
+from raydata.sources.listing import Source, carried_fields, labelled
+from raydata.sources.videos import NAME
+from raydata.stages.clips import ClipDecoder
+from raydata.stages.fetch import attempt
+from raydata.training.dataset import EpochDataset
+from raydata.training.selection import Split
+from raydata.training.view import View
+
+logger = logging.getLogger("raydata")
+CLIP_OPTIONS = ("frame_step", "fps", "short", "folder_fps")
+
+
+class VideoFiles(EpochDataset):
+    """One clip of each video: from its middle, or with `augment`, from anywhere in it."""
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[str] | None,
+        view: View,
+        split: Split,
+        options: dict[str, Any],
+    ) -> None:
+        listing = source.scan(Layout())
+        table = labelled(next(listing.references()), listing.classes)
+        if split.split:
+            table = table.filter([split.takes(name or "") for name in table[NAME].to_pylist()])
+        known = ["key", "clip", "timestamps", *(f.name for f in carried_fields(table.schema))]
+        if unknown := set(columns or ()) - set(known):
+            raise UsageError(f"There is no column {unknown.pop()!r}; there are {', '.join(known)}.")
+        self.view, self.classes = view, listing.classes
+        self._table, self._columns = table, columns or known
+        sampling = {"sample": "random" if view.augment else "center"}
+        length = {"clip_len": view.clip_len or Clips.clip_len}
+        self._decoder = ClipDecoder({**options, **sampling, **length}, source.paths)
+        self._bad: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def samples(self, places: list[int], epoch: int) -> list[Row]:
+        return [self._usable(place, epoch) for place in places]
+
+    def _usable(self, place: int, epoch: int) -> Row:
+        """A batch must be full, so the next video stands in for a bad one, with its own label."""
+        for at in ((place + ahead) % len(self) for ahead in range(len(self))):
+            if at not in self._bad:
+                reference = self._table.slice(at, 1).to_pylist()[0]
+                try:
+                    return self._sample(reference, epoch)
+                except BadInput as failure:
+                    logger.warning("Another video stands in for %r (%s)", reference["key"], failure)
+                    self._bad |= {at} if failure.reason != "corrupt" else set()
+        raise RaydataError(f"None of the {len(self)} videos gives a clip.")
+
+    def _sample(self, reference: Row, epoch: int) -> Row:
+        key, view, decoder = reference["key"], self.view, self._decoder
+        span = reference.get(START), reference.get(END)
+        file = attempt(decoder.load, reference)
+        if isinstance(file, BadInput):
+            raise file
+
+        def plan(times: np.ndarray) -> list[clips.Choice]:
+            draws = view.draws(epoch if view.augment else 0, key, "start")
+            return clips.choose(times, decoder.clips, draws, span)
+
+        with decoder.footage(reference, file) as footage:
+            (clip,) = clips.decode(footage, plan, lambda _, size: view.window(size, epoch, key))
+            made = {
+                "clip": view.planar(clip.pixels()),
+                "timestamps": footage.times[clip.choice.frames],
+            }
+        sample = {
+            **reference,
+            **made,
+            "label": -1 if reference["label"] is None else reference["label"],
+        }
+        return {name: sample[name] for name in self._columns}
