@@ -27,6 +27,7 @@ _HOMES = {
     "EpochSampler": "training.sampler",
     "read_dataset": "training.on_ray",
     "ray_batches": "training.on_ray",
+    "gpu_batches": "training.gpu",
 }
 __all__ = sorted(_HOMES)
 

@@ -203,6 +203,9 @@ class Folder:
         else:
             with open(draft, "rb") as file:
                 os.fsync(file.fileno())  # after a power cut, a receipt must not outlive its shard
+                if file.seek(0, os.SEEK_END) > 1 << 20 and hasattr(os, "posix_fadvise"):
+                    # The next shard reuses these pages, rather than push inputs out of the cache.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._rename(str(draft), name)
 
     def move(self, old: str, new: str) -> None:

@@ -77,7 +77,8 @@ def daft(folder: str, out: str) -> None:
 def _lit_item(path: str) -> dict[str, Any]:
     from PIL import Image
 
-    return {"key": path, "image": pillow_crop(Image.open(path).convert("RGB"))}
+    # Given a whole path, it would store that file too.
+    return {"key": os.path.basename(path), "image": pillow_crop(Image.open(path).convert("RGB"))}
 
 
 def litdata(folder: str, out: str) -> None:

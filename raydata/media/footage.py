@@ -54,16 +54,16 @@ class VideoFile(Video):
         edges = left * x, top * y, shown[0] * x, shown[1] * y
         wasteful = (right - left) * (bottom - top) * 4 < shown[0] * shown[1]
         if wasteful or any(abs(edge - round(edge)) > 1e-6 for edge in edges):
-            whole = np.ascontiguousarray(self._converted(frame, turn.size(shown)))
+            whole = np.ascontiguousarray(self.converted(frame, turn.size(shown)))
             return pixels.render(whole, shown, window, self._mode, turn)
         left, top, width, height = map(round, edges)
         box = left, top, left + window.size[0], top + window.size[1]
         left, top, right, bottom = map(int, turn.stored_box(box, (width, height)))
-        crop = self._converted(frame, turn.size((width, height)))[top:bottom, left:right]
+        crop = self.converted(frame, turn.size((width, height)))[top:bottom, left:right]
         crop = pixels.turned(crop, turn._replace(across=turn.across != window.flip))
         return pixels.on_canvas(crop, window.canvas)
 
-    def _converted(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
+    def converted(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
         try:
             converted = self._reformatter.reformat(
                 frame, *size, _FORMATS[self._mode], dst_color_range="JPEG", threads=1

@@ -146,6 +146,15 @@ def _has_metadata(data: bytes) -> bool:
     return True
 
 
+def plain_jpeg_size(data: bytes) -> Size | None:
+    """The size of a colour or grey JPEG that needs no turning, which any decoder gets right."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
+    return (width, height) if colours in ("YCbCr", "Gray") and not _has_metadata(data) else None
+
+
 def open_image(data: bytes) -> Image.Image:
     """Read an image's header."""
     if not data:

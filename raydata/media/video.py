@@ -10,6 +10,7 @@ import itertools
 import os
 from array import array
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import av
 import numpy as np
@@ -20,7 +21,9 @@ from raydata.media.containers import is_cut_off
 from raydata.media.geometry import check_size
 
 # Not playlists, with which a file could make FFmpeg open other files or URLs.
-_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,gif,h264,hevc,m4v,mpegvideo,mp3,wav"
+_CONTAINERS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,gif,apng,h264,hevc,m4v,mpegvideo,mp3,wav"
+)
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop the alpha plane
 
 
@@ -61,14 +64,17 @@ class Video:
                 raise BadInput("unsupported", "FFmpeg has no decoder for this video")
             raise BadInput("no_video_stream", "the file has no video stream")
         self._stream = streams[0]
-        self._codec = self._stream.codec_context
+        self._codec: Any = self._stream.codec_context
         check_size((self._codec.width, self._codec.height))
         self.pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         tags = {name.lower(): value for name, value in self._stream.metadata.items()}
         if self._alpha and tags.get("alpha_mode") == "1" and self._codec.name in _ALPHA_DECODERS:
             self._codec = av.VideoCodecContext.create(_ALPHA_DECODERS[self._codec.name], "r")
         self._codec.thread_count = 1  # one video on each core is faster than threads
-        self._codec.options = {"err_detect": "explode"}  # an error, not a concealed picture
+        # Damage must be an error, not a concealed picture. H.264 marks such frames itself, and
+        # would take the references that an open GOP lacks after a seek for damage.
+        if self._codec.name != "h264":
+            self._codec.options = {"err_detect": "explode"}
 
     def close(self) -> None:
         self._container.close()
@@ -133,13 +139,15 @@ class Video:
         may_skip = self._codec.name == "h264"
         at = 0
         while at < len(wanted):
-            reached = keys[at]
+            start = reached = keys[at]
             for packet in self._packets_from(reached):
                 if packet.is_keyframe and packet.pts is not None:
                     reached = packet.pts
                 if may_skip:
                     self._codec.skip_frame = "DEFAULT" if packet.pts in needed else "NONREF"
                 for frame in self._codec.decode(packet):
+                    if frame.pts is not None and frame.pts < start:  # it needs the GOP before
+                        continue
                     if frame.pts is None or frame.pts > wanted[at] or frame.is_corrupt:
                         raise _Astray
                     if frame.pts == wanted[at]:

@@ -32,11 +32,25 @@ def connect(address: str | None = None, verbose: bool = False) -> None:
     importing = threading.Thread(target=importlib.import_module, args=("ray.data",))
     importing.start()
     try:
-        ray.init(address, **settings)
+        with contextlib.nullcontext() if verbose else _muted():
+            ray.init(address, **settings)
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"Cannot join Ray at {address} ({one_line(error)}).") from error
     finally:
         importing.join()
+
+
+@contextlib.contextmanager
+def _muted() -> Iterator[None]:
+    """Ray's C++ core writes straight to the descriptor, if only to say that it will be quiet."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _check_answers(address: str) -> None:

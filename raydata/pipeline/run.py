@@ -30,8 +30,8 @@ def finish(
     missing = [number for number in range(job.shard_count) if number not in done]
     if missing:
         with (
-            _Progress(job.inputs, receipts) as progress,
             cluster.session(run.address, run.verbose),
+            _Progress(job.inputs, receipts) as progress,
             cluster.plain_errors(),
         ):
             for event in _events(folder, job, missing, decoder, run):

@@ -24,7 +24,7 @@ def thumbnail(reader: BlobReader, row: Row) -> str | None:
     def window(size: geometry.Size) -> geometry.Window:
         return geometry.fit(size, _FIT)
 
-    blobs = {
+    blobs: Row = {
         name: reader.read(row, name)
         for name in ("image", "mask", "clip")
         if name in reader.spec.blobs

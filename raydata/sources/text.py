@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Iterator
 from typing import TextIO
@@ -13,6 +14,8 @@ from raydata.errors import UsageError, one_line
 
 @contextlib.contextmanager
 def open_text(uri: str) -> Iterator[TextIO]:
+    if not storage.is_remote(uri) and os.path.isdir(uri):
+        raise UsageError(f"{uri} is a folder, not a file.")
     try:
         with io.BufferedReader(storage.open_file(uri), 1 << 20) as file:
             stream = gzip.GzipFile(fileobj=file) if uri.lower().endswith(".gz") else file

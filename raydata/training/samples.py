@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -94,13 +95,16 @@ class Samples:
                 ) from error
         return sample
 
+    def picture(self, stored: Stored) -> Any:
+        return self.view.planar([stored.image()])[:, 0]
+
     def _pictures(self, row: Row, present: list[str], spec: ShardSpec, epoch: int) -> Row:
         view, key, made = self.view, row["key"], {}
         stored = Stored(
             row, spec, lambda size: view.window(size, epoch, key), self.modes[row[PART]]
         )
         if "image" in present:
-            made["image"] = view.planar([stored.image()])[:, 0]
+            made["image"] = self.picture(stored)
         if "mask" in present:
             made["mask"] = stored.mask().astype(np.int64)
         if "clip" in present:

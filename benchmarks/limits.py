@@ -1,0 +1,87 @@
+"""Inputs just under and just past each limit, decoded in a process whose memory is capped."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import av
+from PIL import Image
+from support.films import film
+from support.pictures import encoded, photo, put
+
+from benchmarks import inputs
+from benchmarks.harness import measure, table
+from raydata import limits
+
+CAP_GB = 4
+DECODE = f"""
+import ast, resource, sys, time
+resource.setrlimit(resource.RLIMIT_DATA, ({CAP_GB} << 30,) * 2)
+sys.path.append({str(Path(__file__).parents[1] / "tests")!r})
+import raydata, support.checks as checks
+start = time.perf_counter()
+source = getattr(raydata, sys.argv[1])(sys.argv[2])
+(result,) = checks.decoded(source, **ast.literal_eval(sys.argv[3])).values()
+peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
+print(getattr(result, "reason", "written"), round(time.perf_counter() - start, 1), int(peak) // 1000)
+"""
+
+
+def repeated_frame(path: Path, count: int) -> Path:
+    """A video of one small keyframe, `count` times, at 30 frames a second."""
+    with av.open(str(film(path.with_suffix(".one.mp4"), 1, crf="51"))) as one:
+        with av.open(str(path), "w") as out:
+            stream = out.add_stream_from_template(one.streams.video[0])
+            data = bytes(next(one.demux(video=0)))
+            stream.time_base = base = one.streams.video[0].time_base
+            for number in range(count):
+                packet = av.Packet(data)
+                packet.stream, packet.time_base, packet.is_keyframe = stream, base, True
+                packet.pts = packet.dts = round(number / 30 / base)
+                out.mux(packet)
+    return path
+
+
+def main(_: argparse.Namespace) -> None:
+    home, side = inputs.fresh("limits"), 16384
+
+    def padded(size: int) -> Path:
+        with open(path := put(home / f"{size}.jpg", encoded(photo())), "r+b") as file:
+            file.truncate(size)
+        return path
+
+    def captioned(length: int) -> Path:
+        put(home / f"{length}/a.txt", "x" * length)
+        return put(home / f"{length}/a.jpg", photo()).parent
+
+    short = film(home / "short.mp4", 64)
+    cases = {
+        "16384x16384 JPEG": ("Image", put(home / "a.jpg", Image.new("RGB", (side, side))), {}),
+        "16384x16384 PNG": ("Image", put(home / "a.png", Image.new("RGB", (side, side))), {}),
+        "16385x16384 PNG": ("Image", put(home / "b.png", Image.new("1", (side + 1, side))), {}),
+        "a file of 1 GiB": ("Image", padded(limits.MAX_FILE_BYTES), {}),
+        "a byte more": ("Image", padded(limits.MAX_FILE_BYTES + 1), {}),
+        "a caption of 100,000 characters": ("Image", captioned(limits.MAX_CAPTION_CHARS), {}),
+        "a character more": ("Image", captioned(limits.MAX_CAPTION_CHARS + 1), {}),
+        "a clip of 1.0 GiB of pixels": ("Video", short, {"size": 3340}),
+        "a clip of 1.1 GiB": ("Video", short, {"size": 3500}),
+        "a video of 2 seconds": ("Video", short, {}),
+        "a video of 2 hours": ("Video", repeated_frame(home / "long.mp4", 216_000), {}),
+        "a video at the frame limit": (
+            "Video",
+            repeated_frame(home / "at.mp4", limits.MAX_VIDEO_FRAMES),
+            {},
+        ),
+        "a frame more": (
+            "Video",
+            repeated_frame(home / "past.mp4", limits.MAX_VIDEO_FRAMES + 1),
+            {},
+        ),
+    }
+    rows: list[dict[str, object]] = []
+    for name, (kind, path, options) in cases.items():
+        answer = measure(
+            [sys.executable, "-c", DECODE, f"{kind}Folder", path, options]
+        ).output.split()
+        rows.append({"": name, **dict(zip(("result", "seconds", "peak MB"), answer, strict=True))})
+    table(f"Limits, under a cap of {CAP_GB} GiB", rows)

@@ -1,0 +1,30 @@
+"""How well a worker's batches mix classes when the shards are in class order."""
+
+import argparse
+
+import numpy as np
+
+from benchmarks.harness import table
+from raydata import seeds
+
+CLASSES, EACH, BATCH, WORKERS, SHARD = 1000, 1000, 256, 2, 4096
+
+
+def main(_: argparse.Namespace) -> None:
+    count, random = CLASSES * EACH, np.random.default_rng(0)
+    shards = np.array_split(np.arange(count), count // SHARD)
+    streamed = np.concatenate([shards[at] for at in random.permutation(len(shards))])
+    orders = {
+        "raydata's order for an epoch": seeds.permutation(count, "order", 0, 0),
+        "a true shuffle (NumPy)": random.permutation(count),
+        "shuffled shards, then 10,000 at a time": np.concatenate(
+            [random.permutation(part) for part in np.array_split(streamed, count // 10_000)]
+        ),
+    }
+    rows: list[dict[str, object]] = []
+    for name, order in orders.items():
+        labels = order[::WORKERS] // EACH
+        batches = labels[: len(labels) // BATCH * BATCH].reshape(-1, BATCH)
+        distinct = np.mean([len(set(batch)) for batch in batches.tolist()])
+        rows.append({"": name, f"classes in a batch of {BATCH}": f"{distinct:.1f}"})
+    table(f"Mixing {CLASSES:,} classes of {EACH:,}", rows)

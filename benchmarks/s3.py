@@ -1,0 +1,50 @@
+"""Photos from a real S3 server, through a relay that adds latency to every request or none."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from support.servers import S3, free_ports
+
+from benchmarks import inputs
+from benchmarks.harness import RAYDATA, Figures, alternate, measure, report
+
+COUNT, SHARD = 6000, 1000
+
+
+def main(arguments: argparse.Namespace) -> None:
+    photos = next(iter(inputs.by_size(inputs.photos_in(arguments.photos)).values()))
+    server, home = S3(), inputs.fresh("s3")
+    home.mkdir()
+    server.start(home)
+    delays = {"50 ms for each request": 0.05, "no added latency": 0}
+
+    def run(name: str, own: Figures) -> None:
+        (port,) = free_ports()
+        words = [Path(__file__).with_name("delay.py"), port, server.ports[6], delays[name]]
+        relay = subprocess.Popen([sys.executable, *map(str, words)])
+        os.environ.update(server.environment, AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}")
+        try:
+            out = inputs.fresh("out")
+            done = measure([*RAYDATA, "images", source, "--out", out, "--shard-size", SHARD])
+        finally:
+            relay.kill()
+        # From the first shard's start to the last one's end, which leaves Ray's start out.
+        ends = [path.stat().st_mtime for path in out.glob("part-*")]
+        own.add(COUNT / (max(ends) - started(out)), done)
+
+    try:
+        source = server.upload(inputs.repeated(photos, COUNT), "data/photos")
+        report("Photos from S3", "photos", alternate(delays, arguments.rounds, run))
+    finally:
+        server.stop()
+
+
+def started(out: Path) -> float:
+    """When the first shard was begun: its receipt's time, less the seconds that it records."""
+    from raydata.store.folder import DatasetFolder
+
+    receipts = DatasetFolder.at(out).receipts()
+    return min((out / r.file).stat().st_mtime - sum(r.seconds.values()) for r in receipts)

@@ -1,0 +1,72 @@
+"""Time and the driver's memory at 100,000 and 1,000,000 images, and for 10 million URL rows."""
+
+import argparse
+import sys
+import time
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from support.pictures import encoded, photo, put
+
+from benchmarks import inputs
+from benchmarks.harness import RAYDATA, measure, table
+
+PLAN_ONLY = """
+import ast, resource, sys, raydata
+from raydata.pipeline.request import Request
+from raydata.store import folder, plan
+request = Request(raydata.UrlTable(sys.argv[1]), ast.literal_eval(sys.argv[3]), None, {})
+out = folder.DatasetFolder.at(sys.argv[2])
+plan.commit(out, request.planned(out, request.new_job(""), request.listing))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+"""
+
+
+def images(count: int) -> dict[str, object]:
+    home = inputs.fresh("small")
+    files = [put(home / f"{n}.jpg", encoded(photo(32, 32, n))) for n in range(200)]
+    out = inputs.fresh("out")
+    words = [*RAYDATA, "images", inputs.repeated(files, count), "--out", out, "--size", 32]
+    start = time.time()
+    built = measure(words)
+    listed = (out / "__raydata/job.json").stat().st_mtime
+    return {
+        "images": f"{count:,}",
+        "build s": f"{built.seconds:.0f}",
+        "of which listing s": f"{listed - start:.1f}",
+        "then first shard s": f"{min(p.stat().st_mtime for p in out.glob('part-*')) - listed:.1f}",
+        "driver MB": f"{built.driver_mb:.0f}",
+        "nothing to do s": f"{measure(words).seconds:.1f}",
+        "report s": f"{measure([*RAYDATA, 'report', out, '--out', home / 'r.html']).seconds:.1f}",
+    }
+
+
+def urls() -> list[dict[str, object]]:
+    (home := inputs.fresh("tables")).mkdir()
+    for part in range(10):
+        numbers = pa.array(range(part * 10**6, (part + 1) * 10**6)).cast(pa.string())
+        url = pc.binary_join_element_wise(
+            "https://images.example/photos/2024/large/", numbers, ".jpg", ""
+        )
+        caption = pc.binary_join_element_wise(
+            "A caption of about the usual length, number", numbers, " "
+        )
+        pq.write_table(pa.table({"url": url, "caption": caption}), home / f"{part}.parquet")
+    rows: list[dict[str, object]] = []
+    for source, count, options in (
+        (home / "0.parquet", 1, {}),
+        (home, 10, {}),
+        (home, 10, {"shuffle": 1}),
+    ):
+        done = measure([sys.executable, "-c", PLAN_ONLY, source, inputs.fresh("out"), options])
+        name = f"{count} million" + (", shuffled" if options else "")
+        rows.append(
+            {"rows": name, "seconds": f"{done.seconds:.1f}", "driver MB": done.output.strip()}
+        )
+    return rows
+
+
+def main(_: argparse.Namespace) -> None:
+    table("Planning URL tables", urls())
+    table("Images of 32x32", [images(count) for count in (100_000, 1_000_000)])

@@ -1,0 +1,92 @@
+"""URLs to shards from nginx, which shares the same cores, from command to exit."""
+
+import argparse
+import os
+import ssl
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as pads
+import pyarrow.parquet as pq
+
+from benchmarks import environments, inputs, nginx
+from benchmarks.harness import PEER_SCRIPTS, RAYDATA, Figures, alternate, measure, report
+
+CORES, TIMEOUT = len(os.sched_getaffinity(0)), 3
+COUNTS = {"raydata": 6000 * CORES, "img2dataset": 2000 * CORES, "Daft": 2000 * CORES}
+
+
+def command(name: str, table: Path, out: Path, slow: bool) -> list[object]:
+    if name == "raydata":
+        flags = f"--allow-private --timeout {TIMEOUT} --retries 0 --per-host {256 if slow else 32}"
+        return [*RAYDATA, "urls", table, "--out", out, "--shard-size", 1000, *flags.split()]
+    if name == "Daft":
+        return [environments.python("daft"), PEER_SCRIPTS / "daft_urls.py", table, out]
+    flags = "--input_format parquet --caption_col caption --output_format parquet --image_size 256 "
+    flags += f"--resize_mode center_crop --encode_quality 95 --timeout {TIMEOUT} --retries 0 "
+    flags += f"--extract_exif False --processes_count {CORES} --thread_count {128 if slow else 16} "
+    flags += f"--number_sample_per_shard {COUNTS[name] // CORES}"
+    program = Path(environments.python("img2dataset")).with_name("img2dataset")
+    return [program, "--url_list", table, "--output_folder", out, *flags.split()]
+
+
+def compare(title: str, base: str, files: list[str], slow: bool, rounds: int) -> None:
+    def url(n: int) -> str:
+        file = files[n % len(files)]
+        if not slow:
+            return f"{base}/{file}"
+        return {0: f"{base}/after/0.2/dead", 10: f"{base}/after/60/{file}"}.get(
+            n % 20, f"{base}/after/0.2/{file}"
+        )
+
+    def timed(name: str, count: int) -> tuple:
+        table, out = environments.WORK / "urls.parquet", inputs.fresh("out")
+        pq.write_table(
+            pa.table({"url": [*map(url, range(1, count + 1))], "caption": ["a"] * count}), table
+        )
+        done = measure(command(name, table, out, slow))
+        column = "image" if name == "raydata" else "jpg"
+        stored = pads.dataset(sorted(out.glob("*.parquet")))
+        return done, stored.count_rows(filter=pc.field(column).is_valid())
+
+    def run(name: str, own: Figures) -> None:
+        if name not in START_UP:
+            START_UP[name] = timed(name, 4)[0].seconds
+        done, images = timed(name, COUNTS[name])
+        if images < 0.98 * COUNTS[name] * (0.9 if slow else 1):
+            sys.exit(f"{name} got only {images} images from {COUNTS[name]} URLs.")
+        notes = {
+            "URLs": f"{COUNTS[name]:,}",
+            "images": f"{images:,}",
+            "run s": f"{done.seconds:.0f}",
+        }
+        own.add(
+            images / (done.seconds - START_UP[name]),
+            done,
+            **notes,
+            **{"start-up s": f"{START_UP[name]:.1f}"},
+        )
+
+    # Daft runs over plain HTTP only: it was not set up for the test certificate or for stalls.
+    names = [name for name in COUNTS if name != "Daft" or not (slow or "https" in base)]
+    report(f"URLs to shards, {title}", "images", alternate(names, rounds, run))
+
+
+START_UP: dict[str, float] = {}
+
+
+def main(arguments: argparse.Namespace) -> None:
+    photos = next(iter(inputs.by_size(inputs.photos_in(arguments.photos)).values()))
+    root = inputs.repeated(photos, len(photos))
+    files = [str(path.relative_to(root)) for path in sorted(root.glob("*/*"))]
+    with nginx.serving(root) as (http, https, certificate):
+        # The usual authorities stay in, as they would for a real list.
+        bundle = certificate.with_name("bundle.pem")
+        usual = Path(ssl.get_default_verify_paths().cafile or os.devnull)
+        bundle.write_bytes(usual.read_bytes() + certificate.read_bytes())
+        os.environ["SSL_CERT_FILE"] = str(bundle)
+        compare("HTTP", http, files, False, arguments.rounds)
+        compare("HTTPS", https, files, False, arguments.rounds)
+        compare("200 ms late, 5% dead, 5% stalling", http, files, True, arguments.rounds)

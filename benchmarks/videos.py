@@ -1,0 +1,132 @@
+"""Videos to clips, and the ways in which a clip could be stored."""
+
+import argparse
+import contextlib
+import io
+import sys
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+
+from benchmarks import environments, inputs
+from benchmarks.harness import PEER_SCRIPTS, report, self_timed, table
+from benchmarks.peers.videos import raydata as read_clip
+from raydata.media import image
+from raydata.media.encode import encode
+from raydata.media.video import Video
+from raydata.sources.videos import SUFFIXES
+
+PEERS = {"OpenCV from frame 0, Pillow": "usual", "torchcodec": "torchcodec", "decord": "decord"}
+
+
+def videos_in(folders: list[Path]) -> dict[Path, float]:
+    """Those that are long enough for a clip, with their seconds."""
+    found = {}
+    for path in (path for folder in folders for path in sorted(folder.resolve().rglob("*"))):
+        if path.suffix.lower() in SUFFIXES:
+            with contextlib.closing(Video(str(path))) as video:
+                found |= {path: video.times[-1]} if len(video.times) > 40 else {}
+    return found
+
+
+def looped(path: Path, times: int, folder: Path) -> Path:
+    """The same packets several times over, with no new encoding."""
+    folder.mkdir(exist_ok=True)
+    with av.open(str(folder / path.name), "w") as out:
+        stream, offset = None, 0
+        for _ in range(times):
+            with av.open(str(path)) as file:
+                stream = stream or out.add_stream_from_template(file.streams.video[0])
+                packets = [packet for packet in file.demux(video=0) if packet.size]
+                length = max(packet.pts + packet.duration for packet in packets) - packets[0].pts
+                for packet in packets:
+                    packet.pts, packet.dts, packet.stream = (
+                        packet.pts + offset,
+                        packet.dts + offset,
+                        stream,
+                    )
+                    out.mux(packet)
+                offset += length
+    return folder / path.name
+
+
+def main(arguments: argparse.Namespace) -> None:
+    videos, folder = videos_in(arguments.videos), inputs.fresh("long")
+    long = [path for path, seconds in videos.items() if seconds >= 60] or [
+        looped(path, int(90 // seconds) + 1, folder)
+        for path, seconds in videos.items()
+        if seconds >= 20 and path.suffix == ".mp4"
+    ]
+    short = [path for path, seconds in videos.items() if seconds < 15]
+    sets = {
+        "short AVI clips": [path for path in short if path.suffix == ".avi"],
+        "other clips under 15 s": [path for path in short if path.suffix != ".avi"],
+        "a minute and more": long,
+    }
+    script = PEER_SCRIPTS / "videos.py"
+    for title, paths in sets.items():
+        if paths:
+            contenders = {"raydata": [sys.executable, script, "raydata", *paths]}
+            contenders |= {
+                n: [environments.python("video"), script, p, *paths] for n, p in PEERS.items()
+            }
+            report(
+                f"Videos to clips on one core, {title}",
+                "clips",
+                self_timed(contenders, arguments.rounds),
+            )
+
+
+def _h264(clip: np.ndarray) -> list[bytes]:
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "mp4") as file:
+        stream = file.add_stream("libx264", 25, {"crf": "18", "preset": "veryfast", "threads": "1"})
+        stream.height, stream.width = clip.shape[1:3]
+        for frame in clip:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        file.mux(stream.encode())
+    return [buffer.getvalue()]
+
+
+def _middle_eight(name: str, stored: list[bytes]) -> list[np.ndarray]:
+    if name != "H.264, CRF 18":
+        return [image.decode(data).pixels for data in stored[12:20]]
+    reformatter = av.video.reformatter.VideoReformatter()
+    with av.open(io.BytesIO(stored[0])) as file:
+        frames = [frame for _, frame in zip(range(20), file.decode(video=0), strict=False)][12:]
+        return [
+            reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames
+        ]
+
+
+def encodings(arguments: argparse.Namespace) -> None:
+    clips = [read_clip(str(path), 4) for path in videos_in(arguments.videos)]
+    ways = {
+        "JPEG 95": ("jpeg", 95),
+        "JPEG 80": ("jpeg", 80),
+        "WebP 80": ("webp", 80),
+        "PNG": ("png", 0),
+    }
+    rows: list[dict[str, object]] = []
+    for name in [*ways, "H.264, CRF 18"]:
+        start = time.process_time()
+        stored = [
+            [encode(f, *ways[name]) for f in clip] if name in ways else _h264(clip)
+            for clip in clips
+        ]
+        middle = time.process_time()
+        read = [_middle_eight(name, each) for each in stored]
+        end = time.process_time()
+        error = np.mean((np.array(read, float) - np.array(clips)[:, 12:20]) ** 2)
+        rows.append(
+            {
+                "": name,
+                "KB": f"{sum(len(data) for each in stored for data in each) / len(clips) / 1e3:,.0f}",
+                "write ms": f"{(middle - start) / len(clips) * 1e3:.0f}",
+                "ms to read 8 frames": f"{(end - middle) / len(clips) * 1e3:.1f}",
+                "dB": f"{10 * np.log10(255**2 / error):.0f}" if error else "exact",
+            }
+        )
+    table("A 32-frame clip of 224x224, stored", rows)

@@ -1,0 +1,165 @@
+"""The Ray Train loop that the train_*.py jobs share. Copy it along with any of them.
+
+It checkpoints in the middle of epochs, and after a lost worker goes on with the samples that
+were not yet seen. Validation sees every sample exactly once.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import ray.train
+import ray.train.torch
+import torch
+
+import raydata
+
+Batch = dict[str, Any]
+
+
+@dataclass
+class Task:
+    reading: dict[str, Any]  # arguments of open_dataset
+    model: Callable[[Any], torch.nn.Module]  # from the training set
+    loss: Callable[[torch.nn.Module, Batch], torch.Tensor]
+    score: Callable[[torch.nn.Module, Batch], tuple[Any, Any]]  # a numerator and a denominator
+
+
+def parser(description: str | None, size: int) -> argparse.ArgumentParser:
+    given = argparse.ArgumentParser(description=description)
+    given.add_argument("shards")
+    given.add_argument("--val", help="a validation dataset (default: a share of the shards)")
+    given.add_argument("--val-fraction", type=float, default=0.1)
+    given.add_argument("--storage", required=True, help="for checkpoints; every node must see it")
+    given.add_argument("--name", default="run", help="the same name resumes a run")
+    given.add_argument("--workers", type=int, default=2)
+    given.add_argument("--gpu", action="store_true", help="a GPU for each worker")
+    given.add_argument("--decode", choices=("loader", "ray", "gpu"), default="loader")
+    given.add_argument("--loader-workers", type=int, default=2)
+    given.add_argument("--size", type=int, default=size)
+    given.add_argument("--epochs", type=int, default=10)
+    given.add_argument("--batch-size", type=int, default=64, help="for each worker")
+    given.add_argument("--lr", type=float, default=1e-3)
+    given.add_argument("--seed", type=int, default=0)
+    given.add_argument("--checkpoint-steps", type=int, default=1000)
+    return given
+
+
+def fit(task: Task, args: argparse.Namespace) -> None:
+    if not ray.is_initialized():
+        ray.init(os.environ.get("RAY_ADDRESS", "local"), include_dashboard=False)
+    ray.cloudpickle.register_pickle_by_value(__import__(__name__))  # workers need no copy
+    storage = args.storage if "://" in args.storage else os.path.abspath(args.storage)
+    result = ray.train.torch.TorchTrainer(
+        lambda: _train(task, args),
+        scaling_config=ray.train.ScalingConfig(num_workers=args.workers, use_gpu=args.gpu),
+        run_config=ray.train.RunConfig(
+            name=args.name,
+            storage_path=storage,
+            failure_config=ray.train.FailureConfig(max_failures=3),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+        ),
+    ).fit()
+    print(json.dumps(result.metrics))
+
+
+def _batches(sampler: Any, args: argparse.Namespace) -> Iterable[Batch]:
+    device = ray.train.torch.get_device()
+    if args.decode == "gpu":
+        return raydata.gpu_batches(sampler, device, args.loader_workers)
+    if args.decode == "ray":  # on the cluster's spare CPUs
+        batches: Iterable[Batch] = raydata.ray_batches(sampler)
+    else:
+        batches = torch.utils.data.DataLoader(
+            sampler.dataset,
+            batch_sampler=sampler,
+            collate_fn=raydata.collate,
+            num_workers=args.loader_workers,
+            pin_memory=args.gpu,
+        )
+    return (
+        {k: v.to(device, non_blocking=True) if torch.is_tensor(v) else v for k, v in batch.items()}
+        for batch in batches
+    )
+
+
+def _train(task: Task, args: argparse.Namespace) -> None:
+    def opened(side: str) -> Any:
+        split = {} if args.val else {"split": side, "val_fraction": args.val_fraction}
+        path = args.val if args.val and side == "val" else args.shards
+        common = {"size": args.size, "seed": args.seed, "normalize": True}
+        return raydata.open_dataset(
+            path, augment=side == "train", **common, **split, **task.reading
+        )
+
+    sampler = raydata.EpochSampler(opened("train"), args.batch_size)
+    validation = raydata.EpochSampler(opened("val"), args.batch_size, evaluate=True)
+    torch.manual_seed(args.seed)
+    bare = task.model(sampler.dataset)
+    model = ray.train.torch.prepare_model(bare)
+    optimizer = torch.optim.AdamW(model.parameters(), args.lr)
+    progress: dict[str, Any] = {"steps": 0, "scores": []}
+    if checkpoint := ray.train.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            state = torch.load(f"{folder}/state.pt", map_location="cpu")
+        bare.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        sampler.load_state_dict(state["sampler"])
+        progress = state["progress"] | {"resumed_at": state["sampler"]}
+
+    def report(steps: int) -> None:
+        state = {"model": bare.state_dict(), "optimizer": optimizer.state_dict()}
+        state |= {"sampler": sampler.state_dict(steps), "progress": progress}
+        with tempfile.TemporaryDirectory() as folder:
+            saved = None
+            if ray.train.get_context().get_world_rank() == 0:
+                torch.save(state, f"{folder}/state.pt")
+                saved = ray.train.Checkpoint.from_directory(folder)
+            ray.train.report({**progress, "left_out": sampler.left_out}, saved)
+
+    for epoch in range(sampler.epoch, args.epochs):
+        sampler.set_epoch(epoch)
+        for group in optimizer.param_groups:
+            group["lr"] = args.lr * (1 - epoch / args.epochs)
+        model.train()
+        for step, batch in enumerate(_batches(sampler, args), 1):
+            optimizer.zero_grad()
+            task.loss(model, batch).backward()
+            optimizer.step()
+            progress["steps"] += 1
+            if step % args.checkpoint_steps == 0 and step < len(sampler):
+                report(step)
+        progress["scores"].append(_validate(task, bare, _batches(validation, args)))
+        report(len(sampler))
+
+
+@torch.no_grad()
+def _validate(task: Task, model: torch.nn.Module, batches: Iterable[Batch]) -> float:
+    """On the unwrapped model: workers may differ by a step, and must not wait for each other."""
+    model.eval()
+    totals = torch.zeros(2, device=ray.train.torch.get_device())
+    for batch in batches:
+        totals += torch.tensor([float(part) for part in task.score(model, batch)]).to(totals)
+    if torch.distributed.is_initialized():
+        torch.distributed.all_reduce(totals)
+    return round(float(totals[0] / totals[1]), 4)
+
+
+def classification(picture: str, **task: Any) -> Task:
+    """Cross-entropy and accuracy, on the column `picture`."""
+
+    def loss(model: torch.nn.Module, batch: Batch) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(
+            model(batch[picture]), batch["label"], ignore_index=-1
+        )
+
+    def accuracy(model: torch.nn.Module, batch: Batch) -> tuple[Any, Any]:
+        return (model(batch[picture]).argmax(1) == batch["label"]).sum(), (
+            batch["label"] >= 0
+        ).sum()
+
+    return Task(loss=loss, score=accuracy, **task)

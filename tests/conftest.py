@@ -1,0 +1,77 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import pictures, servers
+
+import raydata
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+# Before Ray starts, so that its workers inherit all this. Nothing here leaves loopback.
+_S3 = servers.S3()
+os.environ.update(_S3.environment, RAY_USAGE_STATS_ENABLED="0", HF_HUB_OFFLINE="1")
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+)
+for _name in ("RAY_ADDRESS", "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+    os.environ.pop(_name, None)
+
+
+@pytest.fixture(scope="session")
+def local_ray():
+    """One Ray for most tests, with a small object store. Gives its address."""
+    import ray
+
+    context = ray.init(
+        "local", num_cpus=2, include_dashboard=False, object_store_memory=150_000_000
+    )
+    yield context.address_info["address"]
+    ray.shutdown()
+
+
+@pytest.fixture
+def site():
+    server = servers.Site()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    if not servers.WEED:
+        pytest.skip("needs SeaweedFS's `weed`")
+    _S3.start(tmp_path_factory.mktemp("s3"))
+    yield _S3
+    _S3.stop()
+
+
+@pytest.fixture(scope="session")
+def t5():
+    from huggingface_hub import try_to_load_from_cache
+
+    name = "google-t5/t5-small"
+    if not try_to_load_from_cache(name, "model.safetensors"):
+        pytest.skip(f"needs {name}, which `make install` downloads")
+    return name
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes of 40, and two files that fail."""
+    root = pictures.photo_folder(tmp_path_factory.mktemp("photos"), ("ant", "bee", "cat"), 40)
+    pictures.put(root / "ant/empty.jpg", b"")
+    pictures.put(root / "bee/text.jpg", "no image")
+    pictures.put(root / "notes.md", "passed over")
+    return root
+
+
+@pytest.fixture(scope="session")
+def shards(local_ray, photos, tmp_path_factory):
+    """`photos` in class order. Tests that change it must copy it."""
+    out = tmp_path_factory.mktemp("shards") / "out"
+    raydata.build(raydata.ImageFolder(photos), out, size=48, fit="shortest", shard_size=20)
+    return out

@@ -1,0 +1,1 @@
+"""Inputs, servers and clusters that the tests and the benchmarks set up."""

@@ -1,0 +1,45 @@
+"""Look at a dataset from outside, and run a decoder with no Ray."""
+
+import json
+from collections import defaultdict
+
+import pyarrow.parquet as pq
+
+from raydata.errors import BadInput
+from raydata.pipeline.request import Request
+from raydata.sources.listing import labelled
+from raydata.stages.outcomes import outcomes
+
+
+def manifest(out):
+    return json.loads((out / "__raydata/manifest.json").read_text())
+
+
+def failures(out):
+    return {row["key"]: row for row in pq.read_table(out / "__raydata/failures").to_pylist()}
+
+
+def checksums(out):
+    return [
+        (shard["file"], shard["sha256"], shard["failures"]) for shard in manifest(out)["shards"]
+    ]
+
+
+def file_names(out):
+    return sorted(str(path.relative_to(out)) for path in out.rglob("*") if path.is_file())
+
+
+def listed(source, **options):
+    listing = Request(source, options, None, {}).listing
+    return [row for t in listing.references() for row in labelled(t, listing.classes).to_pylist()]
+
+
+def decoded(source, **options):
+    """Each input's rows, or its failure, as an actor would make them."""
+    decoder = Request(source, options, None, {}).decoder
+    results = outcomes(decoder, listed(source, **options), decoder.rows, defaultdict(float))
+    return {ref["key"]: out if isinstance(out, BadInput) else list(out) for ref, out in results}
+
+
+def reasons(results):
+    return {key: out.reason for key, out in results.items() if isinstance(out, BadInput)}

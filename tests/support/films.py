@@ -1,0 +1,49 @@
+"""Generated videos in which every frame shows its own number."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+QUICK = {
+    "libx264": {"preset": "veryfast", "crf": "18"},
+    "libx265": {"preset": "ultrafast", "x265-params": "log-level=none"},
+    "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8"},
+    "libsvtav1": {"preset": "12"},
+}
+
+
+def numbered(number, width=96, height=64, tint=0):
+    """Twelve bars give the number in binary; below them, a gradient moves."""
+    frame = np.empty((height, width, 3), np.uint8)
+    frame[...] = ((np.arange(width) * 2 + number * 3) % 200)[None, :, None]
+    frame[..., tint] = 230
+    bits = (number >> np.arange(12)) & 1
+    frame[: height // 2] = (bits[np.arange(width) * 12 // width] * 200 + 25)[None, :, None]
+    return frame
+
+
+def number_of(frame):
+    row = np.asarray(frame)[len(frame) // 4, :, 1]
+    return sum(int(row[int((bit + 0.5) * len(row) / 12)] > 125) << bit for bit in range(12))
+
+
+def film(path, count=60, codec="libx264", gop=12, times=None, tint=0, container=None, **options):
+    """`times` are the frames' timestamps, in twenty-fifths of a second."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options=container or {}) as file:
+        stream = file.add_stream(codec, 25, {**QUICK.get(codec, {}), "g": str(gop), **options})
+        stream.width, stream.height, stream.pix_fmt = 96, 64, "yuv420p"
+        if codec == "mpeg4":
+            stream.bit_rate = 1_000_000
+        for number in range(count):
+            frame = av.VideoFrame.from_ndarray(numbered(number, tint=tint), "rgb24")
+            frame.pts, frame.time_base = times[number] if times else number, Fraction(1, 25)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def in_order(path):
+    with av.open(str(path)) as file:
+        return [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]

@@ -1,0 +1,198 @@
+"""A real HTTP server with bad habits, and a real S3 server. Both listen on loopback only."""
+
+import contextlib
+import gzip
+import json
+import os
+import shutil
+import socket
+import ssl
+import subprocess
+import threading
+import time
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pyarrow.fs as pafs
+
+from support.pictures import encoded, photo
+
+WEED = shutil.which("weed") or shutil.which("weed", path=Path(__file__).parents[2] / ".tools/bin")
+
+
+def free_ports(count=1):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def certificate(folder):
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=raydata"]
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
+    subprocess.run(request + names, check=True, capture_output=True)
+    return cert, key
+
+
+def served_photo(number):
+    return encoded(photo(120, 90, seed=number))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    """/HABIT/NUMBER[/ARGUMENT] serves photo NUMBER with that habit."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, body=b"", status=200, **headers):
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), **headers}.items():
+            if value is not None:
+                self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        site = self.server
+        _, habit, number, argument = [*urlsplit(self.path).path.split("/", 3), ""][:4]
+        with site.lock:
+            site.hits[self.path] += 1
+            site.peers.add(self.client_address)
+            site.agent = self.headers["User-Agent"]
+            site.busy += 1
+            site.most_busy = max(site.most_busy, site.busy)
+        time.sleep(0.1 if habit == "slow" else 0)
+        with site.lock:
+            site.busy -= 1
+        with contextlib.suppress(OSError):
+            self.behave(habit, served_photo(int(number)), unquote(argument))
+
+    def behave(self, habit, body, argument):
+        if habit == "status":
+            self.reply(status=int(argument))
+        elif habit == "busy" and self.server.hits[self.path] == 1:
+            self.reply(status=429, Retry_After=argument)
+        elif habit == "flaky" and not self.server.recovered:
+            self.reply(status=503)
+        elif habit == "redirect":
+            self.reply(status=302, Location=argument or self.path)
+        elif habit == "robots":
+            self.reply(body, X_Robots_Tag=argument)
+        elif habit == "gzip":
+            self.reply(gzip.compress(body), Content_Encoding="gzip")
+        elif habit == "bomb":
+            self.reply(gzip.compress(bytes(20 << 20)), Content_Encoding="gzip")
+        elif habit == "html":
+            self.reply(b"<html>Not found</html>")
+        elif habit in ("drip", "endless", "cut"):
+            self.close_connection = True
+            self.reply(body[:100], Content_Length=None if habit == "endless" else len(body))
+            for _ in range(0 if habit == "cut" else 200):
+                self.wfile.write(b"x" if habit == "drip" else bytes(1 << 16))
+                time.sleep(0.05 if habit == "drip" else 0)
+        else:
+            self.reply(body)
+
+
+class Site(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        self.lock, self.hits, self.peers = threading.Lock(), Counter(), set()
+        self.busy = self.most_busy = 0
+        self.recovered = False
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, *_):
+        pass  # clients hang up on purpose
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+
+class S3:
+    """SeaweedFS, with credentials. `environment` points raydata at it."""
+
+    def __init__(self):
+        self.ports = free_ports(8)
+        self.environment = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.ports[6]}",
+            "AWS_ACCESS_KEY_ID": "tests",
+            "AWS_SECRET_ACCESS_KEY": "tests-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def client(self):
+        return pafs.S3FileSystem(
+            access_key="tests",
+            secret_key="tests-secret",
+            region="us-east-1",
+            endpoint_override=self.environment["AWS_ENDPOINT_URL"],
+            allow_bucket_creation=True,
+        )
+
+    def start(self, folder):
+        self.folder = folder
+        keys = [{"accessKey": "tests", "secretKey": "tests-secret"}]
+        user = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        names = [f"{n}.port{g}" for n in ("master", "volume", "filer", "s3") for g in ("", ".grpc")]
+        command = [WEED, "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"]
+        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-volume.max=200"]
+        command += [f"-{name}={port}" for name, port in zip(names, self.ports, strict=True)]
+        known = subprocess.run([WEED, "server", "-h"], capture_output=True, text=True).stderr
+        optional = ("-master.telemetry=false", "-s3.port.iceberg=0", "-s3.port.lance=0")
+        command += [flag for flag in optional if flag.partition("=")[0] in known]
+        with open(folder / "log", "a") as log:
+            bare = {name: value for name, value in os.environ.items() if not name.startswith("AWS")}
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=bare)
+        wait_for(self._works)
+
+    def _works(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()[-2000:]
+        with contextlib.suppress(OSError):
+            socket.create_connection(("127.0.0.1", self.ports[6])).close()
+            self.client().create_dir("data")
+            with self.client().open_output_stream("data/ready") as stream:
+                stream.write(b"yes")
+            return True
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def upload(self, folder, prefix):
+        from concurrent.futures import ThreadPoolExecutor
+
+        client = self.client()
+
+        def put(path):
+            with client.open_output_stream(f"{prefix}/{path.relative_to(folder)}", None) as stream:
+                stream.write(path.read_bytes())
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(put, (path for path in folder.rglob("*") if path.is_file())))
+        return f"s3://{prefix}"

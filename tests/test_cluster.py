@@ -1,0 +1,99 @@
+"""A real head and worker nodes, the Jobs API, and `cluster.yaml`."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from PIL import Image
+from ray.job_submission import JobSubmissionClient
+from support.clusters import Cluster, actors, command
+from support.pictures import photo, put
+from support.servers import wait_for
+
+import raydata
+from raydata.store.folder import DatasetFolder
+
+PROJECT = Path(__file__).parents[1]
+
+
+def test_cluster_yaml_passes_rays_own_schema():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = yaml.safe_load((PROJECT / "cluster.yaml").read_text())
+    validate_config(prepare_config(config))
+    assert all((PROJECT / source).exists() for source in config["file_mounts"].values())
+    version = config["docker"]["image"].split(":")[1].split("-")[0]
+    assert f"ray=={version}" in (PROJECT / "constraints.txt").read_text().split()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(head_cpus=1, dashboard=True) as running:
+        running.add_node()
+        yield running
+
+
+def submit(cluster, entrypoint):
+    """With the code shipped, as in docs/clusters.md. Gives a function that waits for the end."""
+    client = JobSubmissionClient(cluster.jobs)
+    shipped = {"working_dir": str(PROJECT / "jobs"), "py_modules": [str(PROJECT / "raydata")]}
+    job = client.submit_job(entrypoint=entrypoint, runtime_env=shipped)
+
+    def result():
+        wait_for(lambda: client.get_job_status(job).is_terminal(), 400)
+        logs = client.get_job_logs(job)
+        assert client.get_job_status(job) == "SUCCEEDED", logs[-4000:]
+        return json.loads([line for line in logs.splitlines() if line.startswith('{"')][-1])
+
+    return result
+
+
+def test_submitted_jobs_build_on_every_node_then_train_through_a_lost_worker(cluster, tmp_path):
+    for colour in ("red", "blue"):
+        first = put(
+            tmp_path / f"in/{colour}/0.webp",
+            Image.blend(photo(1500, 1500), Image.new("RGB", (1500, 1500), colour), 0.5),
+        )
+        for copy in range(1, 700):
+            first.with_stem(str(copy)).hardlink_to(first)
+    built = submit(cluster, f"python build_images.py {tmp_path}/in {tmp_path}/shards --size 40")
+    folder = DatasetFolder.at(tmp_path / "shards")
+    wait_for(folder.receipts)
+    before = len(actors(*cluster.nodes))
+    late = cluster.add_node()
+    wait_for(lambda: actors(late))
+    assert built()["written"] == 1400 and before == 2
+    assert len({receipt.worker.partition(":")[0] for receipt in folder.receipts()}) == 3
+
+    flags = "--size 32 --epochs 1 --batch-size 32 --checkpoint-steps 4 --decode ray --model shufflenet_v2_x0_5"
+    trained = submit(
+        cluster, f"python train_classifier.py {folder.uri} --storage {tmp_path}/runs {flags}"
+    )
+    wait_for(lambda: len(list(tmp_path.glob("runs/run/checkpoint_*/state.pt"))) > 1, 300)
+    family = [process for node in cluster.nodes for process in node.children(recursive=True)]
+    next(
+        p for p in family if p.is_running() and "RayTrainWorker" in " ".join(p.cmdline()[:1])
+    ).kill()
+    metrics = trained()
+    samples = len(raydata.open_dataset(folder.uri, split="train"))
+    assert metrics["resumed_at"]["seen"] > 0 and metrics["steps"] == -(-(samples // 2) // 32)
+
+
+def test_a_path_that_a_node_cannot_see_is_refused_at_once(cluster, photos, tmp_path):
+    own_disk = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount -t tmpfs tmpfs {tmp_path} && exec "$@"',
+        "sh",
+    ]
+    if not shutil.which("unshare") or subprocess.run([*own_disk, "true"]).returncode:
+        pytest.skip("needs the right to give a node a disk of its own")
+    cluster.add_node(wrapper=own_disk)
+    done = command("images", photos, "--out", tmp_path / "out", "--address", cluster.address)
+    assert done.returncode == 2 and f"cannot see {tmp_path}/out" in done.stderr
+    assert not list(tmp_path.glob("out/part-*"))

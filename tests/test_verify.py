@@ -1,0 +1,91 @@
+"""`raydata verify` and `--repair`."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support.chaos import finished_shards
+from support.checks import checksums, manifest
+from support.pictures import photo_folder, put, tree
+
+import raydata
+from raydata.cli.main import main
+
+
+@pytest.fixture
+def out(shards, tmp_path):
+    return shutil.copytree(shards, tmp_path / "out")
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def edit(out, change):
+    stored = manifest(out)
+    change(stored)
+    put(out / "__raydata/manifest.json", json.dumps(stored))
+
+
+DAMAGE = {
+    "part-00001.parquet: its checksum": lambda out: flip(out / "part-00001.parquet"),
+    "part-00003.parquet: it is missing": lambda out: (out / "part-00003.parquet").unlink(),
+    "part-00004.parquet: 100 bytes": lambda out: os.truncate(out / "part-00004.parquet", 100),
+    "part-00099.parquet: a stray": lambda out: put(out / "part-00099.parquet", "mine"),
+    "part-00005.parquet: 20 rows": lambda out: edit(out, lambda m: m["shards"][5].update(rows=21)),
+    "part-00000.parquet: the checksum of its index": lambda out: flip(
+        out / "__raydata/index/part-00000.parquet"
+    ),
+    "part-00002.parquet: its list of failures is missing": lambda out: (
+        out / "__raydata/failures/part-00002.parquet"
+    ).unlink(),
+    "manifest.json: gives rows as 7": lambda out: edit(out, lambda m: m.update(rows=7)),
+}
+
+
+@pytest.mark.parametrize("finding", DAMAGE)
+def test_damage_is_found_and_named(out, capsys, finding):
+    DAMAGE[finding](out)
+    assert main(["verify", str(out)]) == 1
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith(finding)
+
+
+def test_repair_rebuilds_just_the_damaged_shards_and_deletes_no_stray(out, shards):
+    sound = finished_shards(out)["part-00006.parquet"]
+    for damage in DAMAGE.values():
+        damage(out)
+    assert main(["verify", str(out), "--repair"]) == 0
+    assert (
+        checksums(out) == checksums(shards) and finished_shards(out)["part-00006.parquet"] == sound
+    )
+    assert [path.read_text() for path in (out / "__raydata/strays").iterdir()] == ["mine"]
+
+
+def test_repair_does_not_trade_a_damaged_shard_for_lost_sources(local_ray, tmp_path, capsys):
+    out = tmp_path / "out"
+    raydata.build(raydata.ImageFolder(photo_folder(tmp_path / "in")), out, size=16, format="lmdb")
+    flip(out / "part-00000.lmdb/data.mdb")
+    (tmp_path / "in/dog/0002.jpg").unlink()
+    before = tree(out)
+    assert main(["verify", str(out), "--repair"]) == 1
+    assert "dog/0002.jpg is gone" in capsys.readouterr().err and tree(out) == before
+
+
+@pytest.mark.parametrize(
+    "change, why",
+    [
+        (lambda m: m.update(format_version=2), "format version 2.*upgrade"),
+        (lambda m: m["shards"][0].update(file="../secret.parquet"), "own shard files"),
+        (lambda m: m["shards"][0].update(file="/etc/hostname"), "own shard files"),
+        (lambda m: m.pop("shards"), "damaged"),
+    ],
+)
+def test_a_newer_or_wayward_manifest_is_refused(out, change, why):
+    edit(out, change)
+    with pytest.raises(raydata.RaydataError, match=why):
+        raydata.open_dataset(out)
+    assert main(["verify", str(out), "--repair"]) == 1
