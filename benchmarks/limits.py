@@ -23,22 +23,25 @@ start = time.perf_counter()
 source = getattr(raydata, sys.argv[1])(sys.argv[2])
 (result,) = checks.decoded(source, **ast.literal_eval(sys.argv[3])).values()
 peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
-print(getattr(result, "reason", "written"), round(time.perf_counter() - start, 1), int(peak) // 1000)
+seconds = round(time.perf_counter() - start, 1)
+print(getattr(result, "reason", "written"), seconds, int(peak) // 1000)
 """
 
 
 def repeated_frame(path: Path, count: int) -> Path:
     """A video of one small keyframe, `count` times, at 30 frames a second."""
-    with av.open(str(film(path.with_suffix(".one.mp4"), 1, crf="51"))) as one:
-        with av.open(str(path), "w") as out:
-            stream = out.add_stream_from_template(one.streams.video[0])
-            data = bytes(next(one.demux(video=0)))
-            stream.time_base = base = one.streams.video[0].time_base
-            for number in range(count):
-                packet = av.Packet(data)
-                packet.stream, packet.time_base, packet.is_keyframe = stream, base, True
-                packet.pts = packet.dts = round(number / 30 / base)
-                out.mux(packet)
+    single = film(path.with_suffix(".one.mp4"), 1, crf="51")
+    with av.open(str(single)) as one, av.open(str(path), "w") as out:
+        stream = out.add_stream_from_template(one.streams.video[0])
+        stream.time_base = base = one.streams.video[0].time_base
+        # Without the encoder's banner, which is most of a frame this small.
+        data = bytes(next(one.demux(video=0)))
+        data, ticks = data[4 + int.from_bytes(data[:4]) :], round(1 / 30 / base)
+        for number in range(count):
+            packet = av.Packet(data)
+            packet.stream, packet.time_base, packet.is_keyframe = stream, base, True
+            packet.pts = packet.dts = number * ticks
+            out.mux(packet)
     return path
 
 

@@ -123,7 +123,7 @@ def encodings(arguments: argparse.Namespace) -> None:
         rows.append(
             {
                 "": name,
-                "KB": f"{sum(len(data) for each in stored for data in each) / len(clips) / 1e3:,.0f}",
+                "KB": f"{np.mean([sum(map(len, each)) for each in stored]) / 1e3:,.0f}",
                 "write ms": f"{(middle - start) / len(clips) * 1e3:.0f}",
                 "ms to read 8 frames": f"{(end - middle) / len(clips) * 1e3:.1f}",
                 "dB": f"{10 * np.log10(255**2 / error):.0f}" if error else "exact",

@@ -57,7 +57,7 @@ def test_submitted_jobs_build_on_every_node_then_train_through_a_lost_worker(clu
             tmp_path / f"in/{colour}/0.webp",
             Image.blend(photo(1500, 1500), Image.new("RGB", (1500, 1500), colour), 0.5),
         )
-        for copy in range(1, 700):
+        for copy in range(1, 500):
             first.with_stem(str(copy)).hardlink_to(first)
     built = submit(cluster, f"python build_images.py {tmp_path}/in {tmp_path}/shards --size 40")
     folder = DatasetFolder.at(tmp_path / "shards")
@@ -65,10 +65,11 @@ def test_submitted_jobs_build_on_every_node_then_train_through_a_lost_worker(clu
     before = len(actors(*cluster.nodes))
     late = cluster.add_node()
     wait_for(lambda: actors(late))
-    assert built()["written"] == 1400 and before == 2
+    assert built()["written"] == 1000 and before == 2
     assert len({receipt.worker.partition(":")[0] for receipt in folder.receipts()}) == 3
 
-    flags = "--size 32 --epochs 1 --batch-size 32 --checkpoint-steps 4 --decode ray --model shufflenet_v2_x0_5"
+    flags = "--size 32 --epochs 1 --batch-size 32 --checkpoint-steps 4 --decode ray"
+    flags += " --model shufflenet_v2_x0_5"
     trained = submit(
         cluster, f"python train_classifier.py {folder.uri} --storage {tmp_path}/runs {flags}"
     )

@@ -20,7 +20,8 @@ from raydata.cli.main import main
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = '<img src=x onerror="document.title=1"><script>alert(1)</script> & {{ 7 * 7 }}'
 PROBE = """<iframe src="report.html" onload="
-  const page = this.contentDocument, texts = s => [...page.querySelectorAll(s)].map(e => e.innerText);
+  const page = this.contentDocument;
+  const texts = s => [...page.querySelectorAll(s)].map(e => e.innerText);
   document.body.textContent = JSON.stringify({
     pictures: [...page.images].map(i => i.naturalWidth), scripts: page.scripts.length,
     captions: texts('.caption'), keys: texts('.key'), classes: texts('#classes tr'),

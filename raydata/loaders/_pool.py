@@ -1,6 +1,7 @@
 """Iterate over any indexable dataset with a pool of processes, in order."""
 
 import asyncio
+import multiprocessing
 import sys
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -47,6 +48,10 @@ class _Items:
 
     def _results(self) -> Generator[Any, None, None]:
         pool = ProcessPoolExecutor(self.num_workers, initializer=_adopt, initargs=(self.dataset,))
+        if multiprocessing.get_start_method() == "fork":
+            # Fork now, in the caller's thread. A child forked from another one frees the caller's
+            # thread-local objects, and waits for ever on those that own threads, as PyAV's do.
+            pool.submit(int)
         return map_ahead(pool, _load, map(self._wanted, range(len(self))), self.preload)
 
 
@@ -90,7 +95,7 @@ class _Async(_Items):
 
 
 async def _in_a_thread(results: Generator[Any, None, None]) -> AsyncGenerator[Any, None]:
-    """Starting workers, waiting for them and ending them all happen off the event loop."""
+    """Waiting for the workers and ending them both happen off the event loop."""
     thread, loop = ThreadPoolExecutor(1), asyncio.get_running_loop()
     try:
         while (item := await loop.run_in_executor(thread, next, results, _END)) is not _END:

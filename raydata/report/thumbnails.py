@@ -40,7 +40,7 @@ def thumbnail(reader: BlobReader, row: Row) -> str | None:
             return None
         if blobs.get("mask"):
             classes = stored.mask()
-            tinted = (0.5 * picture + 0.5 * _PALETTE[classes % 256]).astype(np.uint8)
+            tinted = (0.5 * picture + 0.5 * _PALETTE[classes.astype(np.uint8)]).astype(np.uint8)
             picture = np.where((classes > 0)[..., None], tinted, picture)
     except BadInput:
         return None
