@@ -20,7 +20,7 @@ PEERS = {
     "Daft": [environments.python("daft"), SCRIPT, "daft"],
 }
 # Roughly how much slower each is. It only sizes the runs, so that they take about as long.
-SLOWER = {"raydata": 1, "plain Ray Data": 4, "DataLoader": 2.5, "LitData": 2.5, "Daft": 3}
+SLOWER = {"raydata": 1, "plain Ray Data": 3, "DataLoader": 1.6, "LitData": 5, "Daft": 3}
 BARE = {"our decode function alone": "decode_alone", "entropy decoding alone": "floor"}
 
 
@@ -62,7 +62,8 @@ def compare(title: str, photos: list[Path], rounds: int, start_up_share: float) 
             few = inputs.repeated(photos, 8)
             start_up[name] = measure(command(name, few, inputs.fresh("out"))).seconds
         seconds = max(15, start_up[name] / start_up_share)
-        count = math.ceil(seconds * pace / SLOWER[name] / len(photos)) * len(photos)
+        slower = SLOWER[name] * (1.7 if name != "raydata" and "more" in title else 1)
+        count = math.ceil(seconds * pace / slower / len(photos)) * len(photos)
         out = inputs.fresh("out")
         done = measure(command(name, inputs.repeated(photos, count), out))
         notes = {

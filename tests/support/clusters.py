@@ -62,7 +62,8 @@ class Cluster:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     def add_node(self, cpus=1, wrapper=()):
-        return self._start(cpus, [f"--address={self.address}"], wrapper)
+        joining = ["env", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1"]  # else Ray allows one node only
+        return self._start(cpus, [f"--address={self.address}"], [*wrapper, *joining])
 
     def _start(self, cpus, flags, wrapper=()):
         start = [*wrapper, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *flags]
