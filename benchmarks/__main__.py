@@ -34,6 +34,7 @@ parser.add_argument("--rounds", type=int, default=3, help="runs of each contende
 parser.add_argument(
     "--start-up-share", type=float, default=0.095, help="of a photo run's time, which sizes the run"
 )
+parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out of `photos`")
 parser.add_argument("--trials", type=int, default=100, help="of `crashes`")
 arguments = parser.parse_args()
 if unknown := set(arguments.jobs) - {*JOBS, *PROOFS}:

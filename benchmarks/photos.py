@@ -46,7 +46,7 @@ def checked(name: str, out: Path, photos: list[Path], count: int) -> str:
     return f"{statistics.median(scores):.1f}"
 
 
-def compare(title: str, photos: list[Path], rounds: int, start_up_share: float) -> None:
+def compare(title: str, photos: list[Path], arguments: argparse.Namespace) -> None:
     def bare_rate(name: str, count: int) -> float:
         done = measure(command(name, inputs.repeated(photos, count), inputs.fresh("out")))
         return json.loads(done.output)["rate"]
@@ -61,7 +61,7 @@ def compare(title: str, photos: list[Path], rounds: int, start_up_share: float) 
         if name not in start_up:
             few = inputs.repeated(photos, 8)
             start_up[name] = measure(command(name, few, inputs.fresh("out"))).seconds
-        seconds = max(15, start_up[name] / start_up_share)
+        seconds = max(15, start_up[name] / arguments.start_up_share)
         slower = SLOWER[name] * (1.7 if name != "raydata" and "more" in title else 1)
         count = math.ceil(seconds * pace / slower / len(photos)) * len(photos)
         out = inputs.fresh("out")
@@ -77,13 +77,14 @@ def compare(title: str, photos: list[Path], rounds: int, start_up_share: float) 
             notes["actor MB"] = f"{done.actor_mb:.0f}"
         own.add(count / (done.seconds - start_up[name]), done, **notes)
 
-    figures = alternate(["raydata", *BARE, *PEERS], rounds, run)
+    others = [name for name in (*BARE, *PEERS) if name not in arguments.skip]
+    figures = alternate(["raydata", *others], arguments.rounds, run)
     report(f"Photos to shards, {title}", "photos", figures)
 
 
 def main(arguments: argparse.Namespace) -> None:
     for title, photos in inputs.by_size(inputs.photos_in(arguments.photos)).items():
-        compare(title, photos, arguments.rounds, arguments.start_up_share)
+        compare(title, photos, arguments)
 
 
 def start_up(arguments: argparse.Namespace) -> None:

@@ -252,6 +252,14 @@ class TestSegmentation:
             segmentation.Dataset(tmp_path / "cache.h5", tmp_path)
         assert sorted(os.listdir(tmp_path)) == ["train", "train_masks"]
 
+    @pytest.mark.parametrize("compression", [None, "gzip"])
+    def test_large_samples_come_back_whole(self, tmp_path, compression):
+        x = np.random.default_rng(0).integers(0, 256, (3, 40, 50, 3), np.uint8)
+        with h5py.File(tmp_path / "cache.h5", "w") as file:
+            file.create_dataset("x_data", data=x, chunks=(1, 40, 50, 3), compression=compression)
+            file["y_data"], file["names"] = x[..., :1], ["a", "b", "c"]
+        assert (next(segmentation.Dataset(tmp_path / "cache.h5").batch_iterator())[2] == x).all()
+
     def test_another_programs_cache_opens(self, tmp_path):
         with h5py.File(tmp_path / "cache.h5", "w") as file:
             file["x_data"], file["y_data"] = (

@@ -187,6 +187,15 @@ def test_rotation_is_the_ffmpeg_commands(tmp_path, degrees):
     assert psnr(np.frombuffer(row["clip"], np.uint8), np.frombuffer(wanted, np.uint8)) >= 42
 
 
+@needs_ffmpeg
+def test_a_scaled_crop_is_the_ffmpeg_commands(films):
+    path = films["h264.mp4"][0]
+    ((row,),) = decoded(VideoFolder(path), clip_len=60, size=32, encode="raw").values()
+    steps = "scale=48:32:flags=bilinear,format=rgb24,crop=32:32"
+    wanted = ffmpeg("-i", path, "-vf", steps, "-f", "rawvideo", "-")
+    assert psnr(np.frombuffer(row["clip"], np.uint8), np.frombuffer(wanted, np.uint8)) >= 42
+
+
 def test_bad_videos_fail_with_their_reason(tmp_path):
     put(tmp_path / "empty.mp4", b"")
     put(tmp_path / "text.mp4", "no video")

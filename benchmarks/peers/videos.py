@@ -20,13 +20,14 @@ def raydata(path: str, start: int) -> Any:
     from raydata.media import clips
     from raydata.media.footage import VideoFile
     from raydata.media.geometry import Window
+    from raydata.media.pixels import packed
 
     choice = clips.Choice(list(range(start, start + LENGTH)), 1)
     with contextlib.closing(VideoFile(path, "RGB")) as video:
         (clip,) = clips.decode(
             video, lambda _: [choice], lambda _, s: Window((0, 0, *s), (SIZE, SIZE))
         )
-    return np.stack(clip.pixels())
+    return np.stack([packed(frame) for frame in clip.pixels()])
 
 
 def usual(path: str, start: int) -> Any:

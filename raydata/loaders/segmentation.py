@@ -117,13 +117,25 @@ class Dataset:
         def read(plan: tuple[int, int, list[int]]) -> Any:
             return *plan[:2], *self._batch(plan[2])
 
-        return map_ahead(ThreadPoolExecutor(1), read, planned(), 2)  # h5py reads one at a time
+        return map_ahead(ThreadPoolExecutor(2), read, planned(), 2)
 
 
 def _rows(dataset: h5py.Dataset, rows: list[int]) -> np.ndarray:
-    if rows == list(range(rows[0], rows[0] + len(rows))):
-        return dataset[rows[0] : rows[0] + len(rows)]
     out = np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
+    # Looking a chunk up walks the index, which only pays when a sample is large.
+    large = out[0].nbytes > 1000 * len(dataset)
+    verbatim = (
+        large
+        and dataset.chunks == (1, *dataset.shape[1:])
+        and not dataset.id.get_create_plist().get_nfilters()
+    )
+    file = dataset.file.id.get_vfd_handle()
+    if not verbatim and rows == list(range(rows[0], rows[0] + len(rows))):
+        return dataset[rows[0] : rows[0] + len(rows)]
     for at, row in enumerate(rows):
-        dataset.read_direct(out[at], np.s_[row])
+        # h5py reads one thing at a time. A chunk that is the sample's bytes needs no h5py.
+        start = (row, *(0,) * (dataset.ndim - 1))
+        offset = dataset.id.get_chunk_info_by_coord(start).byte_offset if verbatim else None
+        if offset is None or os.preadv(file, [out[at].data], offset) != out[at].nbytes:
+            dataset.read_direct(out[at], np.s_[row])
     return out

@@ -59,14 +59,19 @@ class VideoFile(Video):
         left, top, width, height = map(round, edges)
         box = left, top, left + window.size[0], top + window.size[1]
         left, top, right, bottom = map(int, turn.stored_box(box, (width, height)))
-        crop = self.converted(frame, turn.size((width, height)))[top:bottom, left:right]
+        scaled = turn.size((width, height))
+        if self._mode == "RGB" and scaled != (frame.width, frame.height):
+            # The scaler writes four bytes a pixel over twice as fast as three.
+            crop = self.converted(frame, scaled, "RGBA")[top:bottom, left:right].copy()[..., :3]
+        else:
+            crop = self.converted(frame, scaled)[top:bottom, left:right]
         crop = pixels.turned(crop, turn._replace(across=turn.across != window.flip))
         return pixels.on_canvas(crop, window.canvas)
 
-    def converted(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
+    def converted(self, frame: av.VideoFrame, size: Size, mode: str = "") -> np.ndarray:
         try:
             converted = self._reformatter.reformat(
-                frame, *size, _FORMATS[self._mode], dst_color_range="JPEG", threads=1
+                frame, *size, _FORMATS[mode or self._mode], dst_color_range="JPEG", threads=1
             )
         except av.FFmpegError as error:
             raise BadInput("unsupported", f"cannot convert its colours: {error.strerror}") from None

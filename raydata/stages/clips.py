@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from raydata import storage
-from raydata.errors import BadInput, OutageError, UsageError, one_line
+from raydata.errors import BadInput, OutageError, RaydataError, UsageError, one_line
 from raydata.formats.base import Row
 from raydata.media import clips, geometry
 from raydata.media.encode import encode
 from raydata.media.footage import Footage, FrameFolder, VideoFile
-from raydata.media.pixels import CHANNELS
+from raydata.media.pixels import CHANNELS, packed
 from raydata.options import Clips, Pixels
 from raydata.seeds import Draws
 from raydata.sources.listed import END, START
@@ -141,19 +141,21 @@ class ClipDecoder(Decoder):
                     yield {**row, "image": frames[0], "frame": first, "timestamp": times[0]}
                 else:
                     own = {"first_frame": first, "step": clip.choice.step, "timestamps": times}
-                    yield {**row, "clip": np.stack(frames), **own}
+                    # One array costs a copy, which only a user's transform needs.
+                    whole = np.stack([*map(packed, frames)]) if self.transform else frames
+                    yield {**row, "clip": whole, **own}
 
     def encode(self, sample: Row) -> None:
         channels = CHANNELS[self.pixels.mode]
-        if self.clips.frames:
-            frames = checked_pixels(sample["image"], "HWC", channels)[None]
-        else:
-            frames = checked_pixels(sample["clip"], "THWC", channels)
-        sample["height"], sample["width"] = frames.shape[1:3]
+        given = [sample["image"]] if self.clips.frames else sample["clip"]
+        frames = [checked_pixels(frame, channels) for frame in given]
+        if len({frame.shape for frame in frames}) != 1:
+            raise RaydataError("The transform must give a clip of frames of one size.")
+        sample["height"], sample["width"] = frames[0].shape[:2]
         files = [encode(frame, self.pixels.encode, self.pixels.quality) for frame in frames]
         if self.clips.frames:
             sample["image"] = files[0]
         elif len(files) != len(sample["timestamps"]):
-            raise UsageError("A transform that drops frames must drop their timestamps too.")
+            raise RaydataError("A transform that drops frames must drop their timestamps too.")
         else:
             sample["clip"], sample["frame_bytes"] = b"".join(files), list(map(len, files))

@@ -56,7 +56,7 @@ class Decoder(ABC):
         self._arguments = options, roots, transform, added
         self.roots = list(roots)
         self.files = Files(self.roots)
-        self._transform, self._added = transform, added
+        self.transform, self._added = transform, added
         self.encode_seconds = 0.0
         self.configure(options)
 
@@ -97,8 +97,8 @@ class Decoder(ABC):
         kept = 0
         for made in self.samples(reference, payload):
             sample: Row | None = {**carried, **made}
-            if self._transform:
-                sample = self._transformed(self._transform, {**carried, **made})
+            if self.transform:
+                sample = self._transformed(self.transform, {**carried, **made})
             if sample is None:
                 continue
             start = time.perf_counter()
@@ -135,15 +135,14 @@ def _check_limits(row: Row) -> None:
         raise BadInput("too_large", f"the caption is past {MAX_CAPTION_CHARS:,} characters")
 
 
-def checked_pixels(value: Any, shape: str, channels: int) -> np.ndarray:
-    """What a transform returned for a picture, as a uint8 array of `shape`, such as "HWC"."""
+def checked_pixels(value: Any, channels: int) -> np.ndarray:
+    """What a transform may have returned for a picture, as a uint8 array."""
     pixels = np.asarray(value)
-    if pixels.ndim == len(shape) - 1 and channels == 1:
+    if pixels.ndim == 2 and channels == 1:
         pixels = pixels[..., None]
-    fits = pixels.ndim == len(shape) and pixels.shape[-1] == channels and pixels.size
-    if pixels.dtype != np.uint8 or not fits:
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (channels,) or not pixels.size:
         raise RaydataError(
-            f"The transform must give uint8 pixels as {shape} with C = {channels}, "
+            f"The transform must give uint8 pixels shaped (height, width, {channels}), "
             f"not {pixels.dtype} {pixels.shape}."
         )
     return pixels

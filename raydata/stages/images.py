@@ -59,6 +59,6 @@ class ImageDecoder(Decoder):
 
     def encode(self, sample: Row) -> None:
         if self.pixels.encode != "keep":
-            pixels = checked_pixels(sample["image"], "HWC", CHANNELS[self.pixels.mode])
+            pixels = checked_pixels(sample["image"], CHANNELS[self.pixels.mode])
             sample["height"], sample["width"] = pixels.shape[:2]
             sample["image"] = encode(pixels, self.pixels.encode, self.pixels.quality)
