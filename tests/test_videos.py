@@ -196,6 +196,17 @@ def test_a_scaled_crop_is_the_ffmpeg_commands(films):
     assert psnr(np.frombuffer(row["clip"], np.uint8), np.frombuffer(wanted, np.uint8)) >= 42
 
 
+@needs_ffmpeg
+def test_of_several_streams_the_ffmpeg_commands_is_taken(films, tmp_path):
+    making = "-map 0 -map 0 -s:v:0 48x32 -disposition:v:0 0 -disposition:v:1 default"
+    ffmpeg("-i", films["h264.mp4"][0], *making.split(), tmp_path / "x.mp4")
+    ((row,),) = decoded(VideoFolder(tmp_path), clip_len=1, **RAW).values()
+    chosen = ffmpeg(
+        "-i", tmp_path / "x.mp4", "-frames:v", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-"
+    )
+    assert len(row["clip"]) == len(chosen) == 96 * 64 * 3
+
+
 def test_bad_videos_fail_with_their_reason(tmp_path):
     put(tmp_path / "empty.mp4", b"")
     put(tmp_path / "text.mp4", "no video")

@@ -58,6 +58,7 @@ class Video:
             )
         cover = av.stream.Disposition.attached_pic
         streams = [s for s in self._container.streams.video if not s.disposition & cover]
+        streams.sort(key=_merit, reverse=True)
         if not streams or streams[0].codec_context is None:
             self.close()
             if streams:
@@ -190,6 +191,13 @@ class Video:
             raise BadInput("corrupt", "no frame can be decoded")
         self.times = self.times[:count]
         raise Miscounted
+
+
+def _merit(stream: av.VideoStream) -> tuple[bool, int]:
+    """Of several streams, the ffmpeg command takes the default one, and else the largest."""
+    codec = stream.codec_context
+    default = bool(stream.disposition & av.stream.Disposition.default)
+    return default, codec.width * codec.height if codec else 0
 
 
 @contextlib.contextmanager
