@@ -185,6 +185,12 @@ def test_a_mistake_gets_one_sentence_and_touches_nothing(tmp_path, monkeypatch, 
     assert tree(tmp_path) == before and not (tmp_path / "new").exists()
 
 
+def test_a_summary_prints_in_an_ascii_locale(shards, tmp_path):
+    out = shutil.copytree(shards, tmp_path / "café")
+    done = command("inspect", out, env={"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and "caf\\xe9" in done.stdout
+
+
 def test_help_mistakes_and_actors_import_neither_torch_nor_more_than_they_need():
     program = """
 import sys

@@ -61,6 +61,11 @@ def test_any_caption_survives_a_csv(tmp_path_factory, captions, separator):
     )
 
 
+def test_a_space_after_every_separator_is_no_part_of_a_caption(tmp_path):
+    path = put(tmp_path / "t.csv", 'url, caption\nu, "a, b"\nu, 007\n')
+    assert [row["caption"] for row in read(path)] == ["a, b", "007"]
+
+
 def test_in_cc3m_quotes_are_text_and_columns_can_be_named(tmp_path):
     captions = ['"yes" , she said', '"never closed', '"a title"']
     path = put(tmp_path / "cc.tsv", "".join(f"{c}\thttp://a.test/\n" for c in captions))

@@ -1,5 +1,6 @@
 """Run a command, and turn whatever stops it into one sentence and an exit status."""
 
+import io
 import shlex
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ _RESUME = "Run the same command again to resume."
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class may be named in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     resume = ""
     try:
         values = vars(parser().parse_args(argv))

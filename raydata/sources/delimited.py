@@ -21,6 +21,7 @@ class Dialect(NamedTuple):
     quoted: bool
     names: list[str]
     skip: int  # lines before the first row
+    spaced: bool = False  # a space follows each separator, and is no part of the value
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -42,7 +43,8 @@ def with_header(uri: str, wanted: Callable[[list[str]], bool]) -> Dialect | None
             if len(names) == 1:
                 return Dialect(_NO_SEPARATOR, True, names, number + 1)
             quoted = '"' in line or _is_quoted(uri, separator)
-            return Dialect(separator, quoted, names, number + 1)
+            spaced = line.count(f"{separator} ") == line.count(separator)
+            return Dialect(separator, quoted, names, number + 1, spaced)
     return None
 
 
@@ -100,6 +102,7 @@ def rows(uri: str, dialect: Dialect) -> Iterator[tuple[list[str], str | None]]:
             itertools.islice(file, dialect.skip, None),
             delimiter=dialect.separator,
             quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+            skipinitialspace=dialect.spaced,
             strict=True,
         )
         line = 0
