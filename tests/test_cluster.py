@@ -68,19 +68,22 @@ def test_submitted_jobs_build_on_every_node_then_train_through_a_lost_worker(clu
     assert built()["written"] == 1000 and before == 2
     assert len({receipt.worker.partition(":")[0] for receipt in folder.receipts()}) == 3
 
-    flags = "--size 32 --epochs 1 --batch-size 32 --checkpoint-steps 4 --decode ray"
+    flags = "--size 32 --epochs 3 --batch-size 32 --checkpoint-steps 4 --decode ray"
     flags += " --model shufflenet_v2_x0_5"
     trained = submit(
         cluster, f"python train_classifier.py {folder.uri} --storage {tmp_path}/runs {flags}"
     )
-    wait_for(lambda: len(list(tmp_path.glob("runs/run/checkpoint_*/state.pt"))) > 1, 300)
+    # A checkpoint on disk counts only once Ray Train's controller has recorded it.
+    record = tmp_path / "runs/run/checkpoint_manager_snapshot.json"
+    wait_for(lambda: record.exists() and "checkpoint_20" in record.read_text(), 300)
     family = [process for node in cluster.nodes for process in node.children(recursive=True)]
     next(
         p for p in family if p.is_running() and "RayTrainWorker" in " ".join(p.cmdline()[:1])
     ).kill()
     metrics = trained()
     samples = len(raydata.open_dataset(folder.uri, split="train"))
-    assert metrics["resumed_at"]["seen"] > 0 and metrics["steps"] == -(-(samples // 2) // 32)
+    assert metrics["resumed_at"]["seen"] or metrics["resumed_at"]["epoch"]
+    assert metrics["steps"] == 3 * -(-(samples // 2) // 32)  # none repeated, and none lost
 
 
 def test_a_path_that_a_node_cannot_see_is_refused_at_once(cluster, photos, tmp_path):
