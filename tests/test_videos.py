@@ -191,7 +191,7 @@ def test_rotation_is_the_ffmpeg_commands(tmp_path, degrees):
 def test_a_scaled_crop_is_the_ffmpeg_commands(films):
     path = films["h264.mp4"][0]
     ((row,),) = decoded(VideoFolder(path), clip_len=60, size=32, encode="raw").values()
-    steps = "scale=48:32:flags=bilinear,format=rgb24,crop=32:32"
+    steps = "scale=48:32:flags=bilinear,format=rgba,format=rgb24,crop=32:32"
     wanted = ffmpeg("-i", path, "-vf", steps, "-f", "rawvideo", "-")
     assert psnr(np.frombuffer(row["clip"], np.uint8), np.frombuffer(wanted, np.uint8)) >= 42
 
