@@ -13,13 +13,13 @@ from benchmarks import inputs
 from benchmarks.harness import RAYDATA, measure, table
 
 PLAN_ONLY = """
-import ast, resource, sys, raydata
+import ast, sys, raydata
 from raydata.pipeline.request import Request
 from raydata.store import folder, plan
 request = Request(raydata.UrlTable(sys.argv[1]), ast.literal_eval(sys.argv[3]), None, {})
 out = folder.DatasetFolder.at(sys.argv[2])
-plan.commit(out, request.planned(out, request.new_job(""), request.listing))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+plan.commit(out, request.planned(out, request.new_job, request.listing))
+print(int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) // 1000)
 """
 
 

@@ -10,16 +10,24 @@ R = TypeVar("R")
 
 
 def map_ahead(
-    pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int
+    pool: Executor,
+    function: Callable[[T], R],
+    items: Iterable[T],
+    ahead: int,
+    weight: Callable[[T], int] = lambda _: 1,
 ) -> Generator[R, None, None]:
-    """Results in order. The pool is shut down when they end, or when the consumer stops."""
-    pending: deque[Future[R]] = deque()
+    """Results in order, with items that weigh up to `ahead` in the pool while one is consumed.
+    The pool is shut down when they end, or when the consumer stops."""
+    pending: deque[tuple[Future[R], int]] = deque()
+    held = 0
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
+            pending.append((pool.submit(function, item), weight(item)))
+            held += pending[-1][1]
+            while held > ahead:
+                held -= pending[0][1]
+                yield pending.popleft()[0].result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -48,8 +48,8 @@ def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str
         for name in inspect.signature(source_type).parameters
         if name in values
     }
-    request = Request(source_type(*paths, **own), values, None, {})
-    manifest, kept = carry_out(request, folder, command)
+    request = Request(source_type(*paths, **own), values, None, {}, command)
+    manifest, kept = carry_out(request, folder)
     print(lines(summary(manifest), folder.uri), *_examples(folder, manifest), sep="\n")
     if kept is None:
         print("Already complete: nothing to do.")

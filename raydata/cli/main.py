@@ -1,5 +1,6 @@
 """Run a command, and turn whatever stops it into one sentence and an exit status."""
 
+import gc
 import io
 import shlex
 import sys
@@ -34,6 +35,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(f"The storage failed ({one_line(error)}).{resume}", 1)
     except KeyboardInterrupt:
         return _stop(f"Interrupted.{resume}", 130)
+
+
+def program() -> int:
+    """`main` in a process of its own, where collecting garbage mostly slows imports and listing."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()  # or the interpreter's exit would walk every imported module
+    return status
 
 
 def _stop(message: str, status: int) -> int:

@@ -1,7 +1,6 @@
 """Clips for 3D convolutions, straight from `directory/class/file`."""
 
 import contextlib
-import logging
 import os
 import random
 from collections import defaultdict
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from raydata import seeds, storage
-from raydata.errors import BadInput, RaydataError, UsageError
+from raydata.errors import BadInput, UsageError, one_line
 from raydata.loaders._plain import naming
 from raydata.media import clips
 from raydata.media.footage import VideoFile
@@ -19,10 +18,10 @@ from raydata.media.geometry import Window
 from raydata.options import Clips
 from raydata.sources import walk
 from raydata.sources.videos import SUFFIXES
+from raydata.training.stand_ins import StandIns
 from raydata.training.view import View
 
 __all__ = ["VideoDataset"]
-logger = logging.getLogger("raydata")
 _VALIDATION_VIDEOS = 10
 _SIGNED = View(normalize=(0.5, 0.5))
 
@@ -61,21 +60,20 @@ class VideoDataset(torch.utils.data.Dataset[tuple[np.ndarray, int]]):
         self.fnames = [file for file, _ in items]
         self.labels = [name for _, name in items]
         self.label_array = np.array([self.label2index[name] for name in self.labels], np.int64)
-        self._bad: set[int] = set()
+        self._stand_ins = StandIns(len(items))
 
     def __len__(self) -> int:
         return len(self.fnames)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         first = range(len(self))[index]
-        for at in ((first + ahead) % len(self) for ahead in range(len(self))):
-            if at not in self._bad:
-                try:
-                    return self._cropped(self._frames(self.fnames[at])), self.label_array[at]
-                except (BadInput, OSError) as failure:
-                    logger.warning("Another video stands in for %r (%s)", self.fnames[at], failure)
-                    self._bad.add(at)
-        raise RaydataError(f"None of the {len(self)} videos gives {self.clip_len} frames.")
+        return self._stand_ins.first_usable(first, self._item, self.fnames.__getitem__)
+
+    def _item(self, index: int) -> tuple[np.ndarray, int]:
+        try:
+            return self._cropped(self._frames(self.fnames[index])), self.label_array[index]
+        except OSError as error:
+            raise BadInput("unreadable", one_line(error)) from error
 
     def loadvideo(self, fname: storage.PathLike) -> np.ndarray:
         """A clip before its crop: float32 (3, clip_len, height, width)."""

@@ -86,6 +86,7 @@ class Video:
 
     def _scan(self) -> None:
         stream, is_avi = self._stream, self._container.format.name == "avi"
+        _check_length(len(stream.index_entries))  # an MP4's index lists every frame
         indexed = sum(entry.size > 0 for entry in stream.index_entries) if is_avi else 0
         shown, keys, packets, timed = array("q"), array("q"), 0, True
         with _errors_logged() as log:
@@ -101,8 +102,7 @@ class Video:
                     keys.append(pts)
                 if not packet.is_discard:
                     shown.append(pts)
-                if (packets := packets + 1) > MAX_VIDEO_FRAMES:
-                    raise BadInput("too_large", f"past the limit of {MAX_VIDEO_FRAMES:,} frames")
+                _check_length(packets := packets + 1)
         # Demuxers step over damage, which would leave a silent jump in time.
         if complaints := [text for _, name, text in log if name == self._container.format.name]:
             raise BadInput("corrupt", " ".join(complaints[0].split()))
@@ -191,6 +191,11 @@ class Video:
             raise BadInput("corrupt", "no frame can be decoded")
         self.times = self.times[:count]
         raise Miscounted
+
+
+def _check_length(frames: int) -> None:
+    if frames > MAX_VIDEO_FRAMES:
+        raise BadInput("too_large", f"past the limit of {MAX_VIDEO_FRAMES:,} frames")
 
 
 def _merit(stream: av.VideoStream) -> tuple[bool, int]:

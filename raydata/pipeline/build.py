@@ -57,12 +57,12 @@ def check_failures(manifest: Manifest, allowed: float | None) -> None:
         )
 
 
-def carry_out(request: Request, folder: DatasetFolder, command: str = "") -> Result:
+def carry_out(request: Request, folder: DatasetFolder) -> Result:
     folder.check_ours()
     if any((path + "/").startswith(folder.uri + "/") for path in request.source.paths):
         raise UsageError(f"The output {folder.uri} must not hold the inputs.")
     # Decide before taking the lock, so that a refusal touches nothing.
-    fresh = request.new_job(command)
+    fresh = request.new_job
     manifest, job = found = _state(folder, request.run.overwrite)
     added: Listing | None = request.listing
     if job and not (manifest and request.run.overwrite):
@@ -86,7 +86,7 @@ def carry_out(request: Request, folder: DatasetFolder, command: str = "") -> Res
             folder.clear()  # only now that the new plan is known to be sound
             plan.commit(folder, job)
         elif added or retrying:
-            job = dataclasses.replace(job, command=command)
+            job = dataclasses.replace(job, command=request.command)
             if manifest:
                 folder.restore_receipts(manifest)
             if manifest and retrying:

@@ -34,10 +34,11 @@ class Request:
         values: Mapping[str, Any],
         transform: Transform | None,
         columns: Mapping[str, pa.DataType],
+        command: str = "",
     ) -> None:
         if not isinstance(source, Source):
             raise UsageError(f"build takes a source, such as ImageFolder(path), not {source!r}.")
-        self.source = source
+        self.source, self.command = source, command
         kind = decoder_for(source.kind)
         groups: list[type[Options]] = [*kind.option_groups, Layout]
         groups += [Text] if Pixels in groups and Clips not in groups else []
@@ -60,7 +61,8 @@ class Request:
     def listing(self) -> Listing:
         return self.source.scan(self.layout)
 
-    def new_job(self, command: str) -> Job:
+    @functools.cached_property
+    def new_job(self) -> Job:
         """The job before any input is planned."""
         listing = self.listing
         schema = self.decoder.schema(labelled(listing.schema.empty_table(), []).schema)
@@ -78,13 +80,13 @@ class Request:
             classes=listing.classes,
             sources=[path.encode(errors="backslashreplace").decode() for path in self.source.paths],
             passed_over=listing.passed_over,
-            command=command,
+            command=self.command,
             tuning=self._tuning,
         )
 
     def additions(self, folder: DatasetFolder, old: Job) -> Listing | None:
         """The inputs that `--append` brings to `old`. Any other difference is refused."""
-        new = self.new_job("")
+        new = self.new_job
         advice = "use --overwrite to replace it, or another --out."
         if old.kind != new.kind:
             raise UsageError(
@@ -131,7 +133,7 @@ class Request:
             classes=classes,
             shard_size=size,
             tables=job.tables + listing.tables,
-            sources=list(dict.fromkeys(job.sources + self.new_job("").sources)),
+            sources=list(dict.fromkeys(job.sources + self.new_job.sources)),
             passed_over=listing.passed_over,
         )
         job = plan.stage(folder, job, (labelled(table, classes) for table in tables))

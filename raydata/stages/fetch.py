@@ -7,9 +7,8 @@ import threading
 import time
 import zipfile
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raydata import storage
+from raydata.ahead import map_ahead
 from raydata.errors import BadInput, OutageError, one_line
 from raydata.formats.base import Row
 from raydata.limits import MAX_FILE_BYTES
@@ -36,13 +36,23 @@ def attempt(load: Callable[[Row], Any], reference: Row) -> Any:
         return failure
 
 
+def _read_ahead(references: list[Row], load: Callable[[Row], Any]) -> Iterator[Any]:
+    least = _AHEAD_BYTES // (2 * storage.REMOTE_REQUESTS)  # which bounds the count of small files
+    return map_ahead(
+        ThreadPoolExecutor(storage.REMOTE_REQUESTS),
+        functools.partial(attempt, load),
+        references,
+        _AHEAD_BYTES,
+        lambda reference: max(reference["size"] or 0, least),
+    )
+
+
 class Files:
     """Reads files, and members of archives, tables and databases."""
 
     def __init__(self, roots: list[str]) -> None:
         self._roots = roots
         self._lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(storage.REMOTE_REQUESTS)
         self._file = functools.lru_cache(32)(storage.open_file)
         self._zip = functools.lru_cache(8)(lambda source: zipfile.ZipFile(self._file(source)))
         self._parquet = functools.lru_cache(2)(_ParquetCells)
@@ -54,29 +64,13 @@ class Files:
         for position, reference in enumerate(references):
             slow = waits >= 6 or storage.is_remote(reference["source"] or "")
             if slow and not (reference["inside"] or "").startswith("parquet:"):
-                yield from enumerate(self._ahead(references[position:], load), position)
+                yield from enumerate(_read_ahead(references[position:], load), position)
                 return
             start, working = time.perf_counter(), time.thread_time()
             payload = attempt(load, reference)
             idle = time.perf_counter() - start - (time.thread_time() - working)
             waits = waits + 1 if idle > _SLOW_SECONDS else max(0, waits - 1)
             yield position, payload
-
-    def _ahead(self, references: list[Row], load: Callable[[Row], Any]) -> Iterator[Any]:
-        waiting: deque[tuple[Future[Any], int]] = deque()
-        held = 0
-        for reference in references:
-            size = reference["size"] or 0
-            while waiting and (
-                len(waiting) >= 2 * storage.REMOTE_REQUESTS or held + size > _AHEAD_BYTES
-            ):
-                future, freed = waiting.popleft()
-                held -= freed
-                yield future.result()
-            waiting.append((self._pool.submit(attempt, load, reference), size))
-            held += size
-        while waiting:
-            yield waiting.popleft()[0].result()
 
     def read(self, file: Row) -> bytes:
         """The bytes of a reference, or of its caption or mask."""

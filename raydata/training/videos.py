@@ -1,12 +1,11 @@
 """Train straight from video files, with no shards."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from raydata.errors import BadInput, RaydataError, UsageError
+from raydata.errors import BadInput, UsageError
 from raydata.formats.base import Row
 from raydata.media import clips
 from raydata.options import Clips, Layout
@@ -17,9 +16,9 @@ from raydata.stages.clips import ClipDecoder
 from raydata.stages.fetch import attempt
 from raydata.training.dataset import EpochDataset
 from raydata.training.selection import Split
+from raydata.training.stand_ins import StandIns
 from raydata.training.view import View
 
-logger = logging.getLogger("raydata")
 CLIP_OPTIONS = ("frame_step", "fps", "short", "folder_fps")
 
 
@@ -46,25 +45,19 @@ class VideoFiles(EpochDataset):
         sampling = {"sample": "random" if view.augment else "center"}
         length = {"clip_len": view.clip_len or Clips.clip_len}
         self._decoder = ClipDecoder({**options, **sampling, **length}, source.paths)
-        self._bad: set[int] = set()
+        self._stand_ins = StandIns(len(table))
 
     def __len__(self) -> int:
         return len(self._table)
 
     def samples(self, places: list[int], epoch: int) -> list[Row]:
-        return [self._usable(place, epoch) for place in places]
+        def load(at: int) -> Row:
+            return self._sample(self._table.slice(at, 1).to_pylist()[0], epoch)
 
-    def _usable(self, place: int, epoch: int) -> Row:
-        """A batch must be full, so the next video stands in for a bad one, with its own label."""
-        for at in ((place + ahead) % len(self) for ahead in range(len(self))):
-            if at not in self._bad:
-                reference = self._table.slice(at, 1).to_pylist()[0]
-                try:
-                    return self._sample(reference, epoch)
-                except BadInput as failure:
-                    logger.warning("Another video stands in for %r (%s)", reference["key"], failure)
-                    self._bad |= {at} if failure.reason != "corrupt" else set()
-        raise RaydataError(f"None of the {len(self)} videos gives a clip.")
+        def key(at: int) -> str:
+            return self._table["key"][at].as_py()
+
+        return [self._stand_ins.first_usable(place, load, key) for place in places]
 
     def _sample(self, reference: Row, epoch: int) -> Row:
         key, view, decoder = reference["key"], self.view, self._decoder
