@@ -16,6 +16,7 @@ from raydata.errors import BadInput
 from raydata.media import geometry, image
 from raydata.media.encode import encode
 from raydata.options import Pixels
+from raydata.seeds import Draws
 
 pillow_heif.register_heif_opener()
 
@@ -74,6 +75,40 @@ def test_a_result_is_not_overwritten_by_the_next_image():
         before = first.copy()
         decode(encoded(photo(seed=2)), **options)
         assert (first == before).all()
+
+
+@given(
+    st.sampled_from([(341, 256), (97, 403), (900, 1100)]),
+    st.sampled_from([8, 48, 224]),
+    st.sampled_from(
+        [
+            {"subsampling": "4:2:0"},
+            {"subsampling": "4:4:4"},
+            {"progressive": True},
+            {"restart_marker_rows": 1},
+            {"orientation": 3},
+        ]
+    ),
+    st.sampled_from(["RGB", "L"]),
+    st.integers(0, 1000),
+)
+def test_stopping_below_the_crop_changes_no_pixel(size, side, settings, mode, seed):
+    data = encoded(photo(*size).convert(mode), **settings)
+    box = geometry.random_resized_crop(size, (side, side), (0.08, 1), Draws(seed))
+    whole, stopped = (
+        image.decode(data, lambda _: geometry.Window(box, (side, side)), checked=checked).pixels
+        for checked in (False, True)
+    )
+    assert (whole == stopped).all()
+
+
+def test_only_a_checked_file_may_be_damaged_below_the_crop():
+    data = encoded(photo(200, 600))
+    data, top = data[: len(data) // 2] + b"\xff\xd9", geometry.Window((0, 0, 200, 200), (64, 64))
+    wanted = photo(200, 600).resize((64, 64), Image.Resampling.BILINEAR, top.box)
+    assert psnr(image.decode(data, lambda _: top, checked=True).pixels, wanted) >= 35
+    with pytest.raises(BadInput, match="truncated"):
+        image.decode(data, lambda _: top)
 
 
 @pytest.mark.parametrize("format", ["png", "tiff"])

@@ -3,17 +3,15 @@
 import contextlib
 import functools
 import io
-import math
-import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from raydata.errors import BadInput, one_line
 from raydata.limits import MAX_PIXELS
+from raydata.media import jpeg
 from raydata.media.geometry import EXIF_TURNS, UPRIGHT, Size, Turn, Window, check_size, whole
 from raydata.media.pixels import render
 
@@ -23,11 +21,9 @@ if Image.MAX_IMAGE_PIXELS is not None:
 
 # Not everything Pillow knows: some of its other readers run external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
-_SCRATCH_BYTES = 16 << 20
-_local = threading.local()
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _MAGIC = {
-    b"\xff\xd8\xff": "jpg",
+    jpeg.MAGIC: "jpg",
     b"\x89PNG": "png",
     b"GIF8": "gif",
     b"II*\0": "tiff",
@@ -60,13 +56,15 @@ def decode(
     mode: str = "RGB",
     srgb: bool = False,
     plain: bool = False,
+    checked: bool = False,
 ) -> Decoded:
     """Decode the window that `choose` picks for the image's upright size.
 
     `plain` gives the pixels of Pillow's `convert`: no EXIF turn, compositing or 16-bit scaling.
+    A file that was `checked` when it was stored need not be decoded below the window.
     """
-    if data.startswith(b"\xff\xd8\xff"):
-        decoded = _decode_jpeg(data, choose, mode, srgb, plain)
+    if data.startswith(jpeg.MAGIC):
+        decoded = _decode_jpeg(data, choose, mode, srgb, plain, checked)
         if decoded is not None:
             return decoded
     image, turn = load(data)
@@ -79,80 +77,27 @@ def decode(
 
 
 def _decode_jpeg(
-    data: bytes, choose: Callable[[Size], Window], mode: str, srgb: bool, plain: bool
+    data: bytes, choose: Callable[[Size], Window], mode: str, srgb: bool, plain: bool, checked: bool
 ) -> Decoded | None:
-    """The fast path. None leaves the file to Pillow, which forgives stray bytes and reads CMYK."""
-    try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
+    """The fast path. None leaves the file to Pillow."""
+    if (header := jpeg.header(data)) is None:
         return None
-    check_size((width, height))
-    if colours not in ("YCbCr", "Gray"):
-        return None
+    check_size(header.size)
     turn = UPRIGHT
-    if not plain and (srgb or _has_metadata(data)):
-        header = open_image(data)
-        if srgb and header.info.get("icc_profile"):
+    if not plain and (srgb or jpeg.has_metadata(data)):
+        opened = open_image(data)
+        if srgb and opened.info.get("icc_profile"):
             return None
-        turn = _turn(header)
-    upright = turn.size((width, height))
+        turn = _turn(opened)
+    upright = turn.size(header.size)
     window = choose(upright)
-    shrink = _shrink(window)
-    scaled = -(-width // shrink), -(-height // shrink)
-    shape = scaled[1], scaled[0], 1 if colours == "Gray" else 4
-    # Without a resize, the decoded pixels are the result, and must be their own.
-    pixels = _scratch(shape) if turn.size(window.size) != scaled else np.empty(shape, np.uint8)
-    try:
-        simplejpeg.decode_jpeg(
-            data,
-            "GRAY" if colours == "Gray" else "RGBX",
-            min_width=scaled[0] if shrink > 1 else 0,
-            min_height=scaled[1] if shrink > 1 else 0,
-            buffer=pixels.reshape(-1),
-        )
-    except ValueError as error:
-        if "premature end of data" in str(error):  # Pillow would fill the rest with grey
-            raise BadInput("truncated", one_line(error)) from None
+    shrink = jpeg.shrink_for(window)
+    rows = jpeg.rows_for(window, shrink) if checked and turn == UPRIGHT else None
+    # Without a resize, the decoded pixels are the result.
+    pixels = jpeg.decode(data, header, shrink, window.size == upright, rows)
+    if pixels is None:
         return None
-    source = pixels if colours == "Gray" else pixels[..., :3]
-    return Decoded(render(source, upright, window, mode, turn, shrink), upright, window, turn)
-
-
-def _scratch(shape: tuple[int, int, int]) -> np.ndarray:
-    """Memory that this thread decodes into again and again, which spares the page faults."""
-    if math.prod(shape) > _SCRATCH_BYTES:
-        return np.empty(shape, np.uint8)
-    if len(getattr(_local, "scratch", b"")) < math.prod(shape):
-        _local.scratch = bytearray(math.prod(shape))
-    return np.ndarray(shape, np.uint8, _local.scratch)
-
-
-def _shrink(window: Window) -> int:
-    """The most that libjpeg may scale down. Below twice the output, or four times a thumbnail,
-    PSNR falls under 45 dB. Scales other than 1/2, 1/4 and 1/8 are slower than a full decode."""
-    left, top, right, bottom = window.box
-    width, height = (max(2 * side, min(4 * side, 448), 192) for side in window.size)
-    room = min((right - left) / width, (bottom - top) / height)
-    return next((shrink for shrink in (8, 4, 2) if room >= shrink), 1)
-
-
-def _has_metadata(data: bytes) -> bool:
-    """Whether a JPEG may hold EXIF or XMP. Most do not, and are spared Pillow's parser."""
-    at = 2
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] not in (0xE1, 0xFF):
-        if data[at + 1] == 0xDA:
-            return False
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
-    return True
-
-
-def plain_jpeg_size(data: bytes) -> Size | None:
-    """The size of a colour or grey JPEG that needs no turning, which any decoder gets right."""
-    try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):
-        return None
-    return (width, height) if colours in ("YCbCr", "Gray") and not _has_metadata(data) else None
+    return Decoded(render(pixels, upright, window, mode, turn, shrink), upright, window, turn)
 
 
 def open_image(data: bytes) -> Image.Image:

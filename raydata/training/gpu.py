@@ -16,7 +16,7 @@ from torchvision.io import ImageReadMode, decode_jpeg
 from raydata.ahead import map_ahead
 from raydata.errors import UsageError
 from raydata.formats.base import Row
-from raydata.media import image
+from raydata.media import jpeg
 from raydata.media.geometry import Size
 from raydata.media.pixels import CHANNELS
 from raydata.training.collate import collate
@@ -35,7 +35,7 @@ class _Deferred(Samples):
 
     def picture(self, stored: Stored) -> Any:
         data = stored.row["image"]
-        size = None if stored.spec.raw or stored.mode == "RGBA" else image.plain_jpeg_size(data)
+        size = None if stored.spec.raw or stored.mode == "RGBA" else jpeg.plain_size(data)
         if size and max(size) <= _LONGEST_SIDE:
             window = stored.window(size)
             return data, [size[1], size[0], True, *window.box, window.flip]

@@ -36,7 +36,7 @@ class Stored:
 
     def _shown(self, picture: bytes | np.ndarray) -> np.ndarray:
         if isinstance(picture, bytes):
-            return image.decode(picture, self.window, self.mode).pixels
+            return image.decode(picture, self.window, self.mode, checked=True).pixels
         size = picture.shape[1], picture.shape[0]
         return pixels.render(picture, size, self.window(size), self.mode)
 
