@@ -1,5 +1,6 @@
 """Rows of a URL table to rows of images."""
 
+import functools
 import hashlib
 import queue
 import threading
@@ -15,11 +16,12 @@ from raydata.media import geometry, privacy
 from raydata.media.download import Downloader
 from raydata.options import Download, Pixels, Screening
 from raydata.sources.urls import BOXES, HASH
-from raydata.stages.fetch import Fetched
+from raydata.stages.fetch import Fetched, attempt
 from raydata.stages.images import ImageDecoder
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by their digests' digits
 _HELD_BYTES = 256 << 20
+_BURST_AT = 32  # downloads that wait for the decoder
 
 
 class UrlDecoder(ImageDecoder):
@@ -61,19 +63,19 @@ class UrlDecoder(ImageDecoder):
             behind = started - next(iter(pending), started)
             return len(pending) < min(self._download.connections, budget) and behind < 4 * budget
 
+        def request(at: int, reference: Row) -> None:
+            pending[at] = downloader.submit(reference["source"])
+            pending[at].add_done_callback(lambda done: arrived.put((at, done)))
+
         try:
             while started < len(references) or pending:
-                while started < len(references) and (not pending or room()):
-                    reference, at = references[started], started
-                    started += 1
-                    if reference["failure_reason"]:
-                        yield (
-                            at,
-                            BadInput(reference["failure_reason"], reference["failure_message"]),
-                        )
-                        continue
-                    pending[at] = downloader.submit(reference["source"])
-                    pending[at].add_done_callback(lambda done, at=at: arrived.put((at, done)))  # type: ignore[misc]
+                # While the decoder is behind, requests go out in bursts: waking the event loop
+                # for each one costs as much as the request itself.
+                hungry = arrived.qsize() <= _BURST_AT
+                while hungry and started < len(references) and (not pending or room()):
+                    at, started = started, started + 1
+                    if failure := attempt(functools.partial(request, at), references[at]):
+                        yield at, failure
                 if pending:
                     at, done = arrived.get()
                     del pending[at]
