@@ -42,9 +42,9 @@ def measure(command: Sequence[object], status: int = 0) -> Measured:
                 with contextlib.suppress(psutil.Error, OSError):
                     total += each.memory_full_info().pss
                     if each.pid == process.pid:
-                        driver = max(driver, _high_water(each))
+                        driver = max(driver, high_water(each))
                     elif each.name().startswith("ray::MapWorker"):
-                        actor = max(actor, _high_water(each))
+                        actor = max(actor, high_water(each))
             peak = max(peak, total)
         seconds = time.perf_counter() - start
     if code != status:
@@ -52,7 +52,7 @@ def measure(command: Sequence[object], status: int = 0) -> Measured:
     return Measured(seconds, (WORK / "stdout").read_text(), peak / 1e6, driver / 1e6, actor / 1e6)
 
 
-def _high_water(process: psutil.Process) -> int:
+def high_water(process: psutil.Process) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].partition("kB")[0] or 0) * 1024
 

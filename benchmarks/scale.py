@@ -1,16 +1,20 @@
-"""Time and the driver's memory at 100,000 and 1,000,000 images, and for 10 million URL rows."""
+"""Time and the driver's memory for many images, many URL rows and many shards."""
 
 import argparse
+import signal
 import sys
 import time
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from support import chaos
 from support.pictures import encoded, photo, put
+from support.servers import wait_for
 
 from benchmarks import inputs
-from benchmarks.harness import RAYDATA, measure, table
+from benchmarks.harness import RAYDATA, high_water, measure, table
 
 PLAN_ONLY = """
 import ast, sys, raydata
@@ -23,11 +27,16 @@ print(int(next(line for line in open("/proc/self/status") if "VmHWM" in line).sp
 """
 
 
-def images(count: int) -> dict[str, object]:
+def small_images(count: int) -> Path:
     home = inputs.fresh("small")
     files = [put(home / f"{n}.jpg", encoded(photo(32, 32, n))) for n in range(200)]
-    out = inputs.fresh("out")
-    words = [*RAYDATA, "images", inputs.repeated(files, count), "--out", out, "--size", 32]
+    return inputs.repeated(files, count)
+
+
+def images(count: int) -> dict[str, object]:
+    out, page = inputs.fresh("out"), inputs.fresh("report") / "report.html"
+    page.parent.mkdir()
+    words = [*RAYDATA, "images", small_images(count), "--out", out, "--size", 32]
     start = time.time()
     built = measure(words)
     listed = (out / "__raydata/job.json").stat().st_mtime
@@ -38,7 +47,31 @@ def images(count: int) -> dict[str, object]:
         "then first shard s": f"{min(p.stat().st_mtime for p in out.glob('part-*')) - listed:.1f}",
         "driver MB": f"{built.driver_mb:.0f}",
         "nothing to do s": f"{measure(words).seconds:.1f}",
-        "report s": f"{measure([*RAYDATA, 'report', out, '--out', home / 'r.html']).seconds:.1f}",
+        "report s": f"{measure([*RAYDATA, 'report', out, '--out', page]).seconds:.1f}",
+    }
+
+
+def many_shards(count: int, timed: int = 2000) -> dict[str, object]:
+    """The start of a run with as many shards as a billion URLs make, each of one small image."""
+    out = inputs.fresh("out")
+    words = ["images", small_images(count), "--out", out, "--size", 32, "--shard-size", 1]
+    start, run = time.monotonic(), chaos.start(*words)
+
+    def when(shards: int) -> float:
+        wait_for((out / f"__raydata/receipts/part-{shards:05d}.json").exists, 900)
+        return time.monotonic() - start
+
+    try:
+        first, last = when(0), when(timed)
+        memory = high_water(run) / 1e6
+    finally:
+        run.send_signal(signal.SIGINT)
+        run.communicate()
+    return {
+        "shards": f"{count:,}",
+        "first shard s": f"{first:.0f}",
+        "then shards/s": f"{timed / (last - first):.0f}",
+        "driver MB": f"{memory:.0f}",
     }
 
 
@@ -70,3 +103,4 @@ def urls() -> list[dict[str, object]]:
 def main(_: argparse.Namespace) -> None:
     table("Planning URL tables", urls())
     table("Images of 32x32", [images(count) for count in (100_000, 1_000_000)])
+    table("Shards of one image", [many_shards(100_000)])

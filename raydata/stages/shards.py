@@ -27,6 +27,8 @@ EVENT = pa.schema(
     {"shard": pa.int64(), "done": pa.int64(), "failed": pa.int64(), "receipt": pa.string()}
 )
 _MAX_ATTEMPTS = 10
+# With this many shards, receipts show progress well enough, and more events could swamp the driver.
+_MANY_SHARDS = 2000
 
 
 def event(shard: int, done: int, failed: int, receipt: str | None = None) -> pa.Table:
@@ -109,7 +111,7 @@ class BuildShards:
             retry = self._begin(number)
             draft = self.draft(number)
         seconds: defaultdict[str, float] = defaultdict(float)
-        encoding = decoder.encode_seconds
+        encoding, ticking = decoder.encode_seconds, work.job.shard_count < _MANY_SHARDS
         with contextlib.closing(Isolated(decoder, work.timeout)) if retry else _NOTHING as child:
             decode = child.rows if child else functools.partial(watched, decoder, work.timeout)
             results = outcomes(decoder, references, decode, seconds)
@@ -121,7 +123,7 @@ class BuildShards:
                         for row in outcome:
                             draft.add(row)
                     draft.written += 1
-                if done % decoder.tick == 0 and done < len(references):
+                if ticking and done % decoder.tick == 0 and done < len(references):
                     yield event(number, done, draft.failed)
         if decoder.shards_at_once == 1:
             seconds["encode"] = decoder.encode_seconds - encoding
