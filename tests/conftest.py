@@ -1,10 +1,9 @@
 import os
-import secrets
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import pictures, servers
+from support import clusters, pictures, servers
 
 import raydata
 
@@ -14,7 +13,7 @@ settings.load_profile("quick")
 # Before Ray starts, so that its workers inherit all this. Nothing here leaves loopback.
 _S3 = servers.S3()
 os.environ.update(_S3.environment, RAY_USAGE_STATS_ENABLED="0", HF_HUB_OFFLINE="1")
-os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())  # for all clusters
+clusters.share_a_token()
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
 os.environ["PYTHONPATH"] = os.pathsep.join(
     [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]

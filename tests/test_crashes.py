@@ -3,15 +3,18 @@
 import ctypes
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from support import chaos
-from support.checks import checksums, decoded, failures, file_names, listed
-from support.clusters import Cluster
+from support import chaos, sources
+from support.checks import checksums, decoded, failures, file_names, listed, reasons
+from support.clusters import Cluster, kill_tree
 from support.pictures import encoded, photo, photo_folder, put
 from support.servers import wait_for
 
@@ -19,7 +22,10 @@ import raydata
 from raydata import ImageFolder
 from raydata.cli.main import main
 from raydata.errors import OutageError
+from raydata.pipeline.request import Request
 from raydata.stages.images import ImageDecoder
+from raydata.stages.shards import BuildShards, Work
+from raydata.store import plan
 from raydata.store.folder import DatasetFolder
 
 
@@ -39,6 +45,11 @@ def same(out, truth):
     return checksums(out) == checksums(truth) and file_names(out) == file_names(truth)
 
 
+def survivors(processes, seconds):
+    left = psutil.wait_procs(processes, timeout=seconds)[1]
+    return [process for process in left if process.status() != psutil.STATUS_ZOMBIE]
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster(head_cpus=1) as running:
@@ -52,7 +63,21 @@ def test_a_kill_costs_only_the_shards_in_flight(job, cluster, tmp_path, victim):
     in_time, redone = chaos.trial(
         cluster, words, tmp_path / "out", truth, victim, random.Random(victim)
     )
-    assert in_time and redone <= 1  # one whose receipt was written, but not yet reported
+    assert in_time and not redone
+
+
+def test_a_retry_after_the_receipt_repeats_its_events_and_not_its_work(local_ray, site, tmp_path):
+    source, out = raydata.UrlTable(*sources.made("urls", tmp_path, site, 4)), tmp_path / "out"
+    request = Request(source, {"size": 16, "allow_private": True}, None, {})
+    folder, request.decoder.tick = DatasetFolder.at(out), 2
+    plan.commit(folder, job := request.planned(folder, request.new_job, request.listing))
+    work = Work(folder, job, request.decoder, 60, "run")
+    folder.write(work.marker(), b"")
+    first = list(BuildShards(work)(pa.table({"shard": [0]})))
+    written = chaos.finished_shards(out)
+    again = list(BuildShards(work)(pa.table({"shard": [0]})))
+    assert [event["done"][0].as_py() for event in again] == [2, 4, 5]
+    assert len(first) == 3 and again[-1] == first[-1] and chaos.finished_shards(out) == written
 
 
 def test_a_rival_is_refused_and_ctrl_c_stops_cleanly(job, tmp_path, capsys):
@@ -60,6 +85,8 @@ def test_a_rival_is_refused_and_ctrl_c_stops_cleanly(job, tmp_path, capsys):
     run = chaos.start(*words, start_new_session=True)  # with a Ray of its own
     wait_for(lambda: chaos.finished_shards(out))
     family = run.children(recursive=True)
+    started = " ".join(word for process in family for word in process.cmdline())
+    assert "raylet" in started and not re.search(r"monitor\.py|dashboard\.py", started)
     run.suspend()
     assert main(words) == 2 and "Another raydata run" in capsys.readouterr().err
     run.resume()
@@ -67,27 +94,44 @@ def test_a_rival_is_refused_and_ctrl_c_stops_cleanly(job, tmp_path, capsys):
     _, errors = run.communicate(timeout=30)
     assert run.returncode == 130 and "Traceback" not in errors
     assert errors.endswith("Interrupted. Run the same command again to resume.\n")
-    left = psutil.wait_procs(family, timeout=3)[1]
-    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(family, 3) == []
     assert main(words) == 0 and same(out, job[1])
 
 
-def test_an_input_that_crashes_or_hangs_native_code_is_isolated(local_ray, tmp_path):
+def test_a_killed_driver_takes_its_own_ray_with_it(job, tmp_path):
+    words, out = [*job[0], "--out", str(tmp_path / "out")], tmp_path / "out"
+    run = chaos.start(*words, start_new_session=True)
+    wait_for(lambda: chaos.finished_shards(out))
+    family = run.children(recursive=True)
+    agents = [process for process in family if process.name().endswith("Agent")]
+    run.kill()
+    assert survivors(set(family) - set(agents), 30) == []
+    for agent in agents:  # Ray's agents idle on for a while, trying to report the death
+        kill_tree(agent)
+    assert main(words) == 0 and same(out, job[1])
+
+
+@pytest.mark.parametrize("kind", sources.TYPES)
+def test_an_input_that_crashes_or_hangs_native_code_is_isolated(local_ray, site, tmp_path, kind):
+    source, out = sources.TYPES[kind](*sources.made(kind, tmp_path, site, 6)), tmp_path / "out"
+    options = {"size": 16, **sources.OPTIONS[kind]}
+    undisturbed = decoded(source, **options)
+    keys = list(undisturbed)
+    poison = {keys[1]: "crashed", **({keys[4]: "hung"} if kind == "images" else {})}
+
     def poisoned(sample):
-        if sample["key"] == "cat/0001.jpg":
+        how = poison.get(sample["key"].partition("#")[0])
+        if how == "crashed":
             ctypes.string_at(0)
-        if sample["key"] == "dog/0001.jpg":
+        if how == "hung":
             ctypes.PyDLL(None).sleep(600)  # holding the GIL
         return sample
 
-    source, out = ImageFolder(photo_folder(tmp_path / "in", each=3)), tmp_path / "out"
-    raydata.build(source, out, size=16, shard_size=3, transform=poisoned, decode_timeout=2)
-    assert {key: row["reason"] for key, row in failures(out).items()} == {
-        "cat/0001.jpg": "crashed",
-        "dog/0001.jpg": "hung",
-    }
-    wanted = [rows[0] for key, rows in decoded(source, size=16).items() if key not in failures(out)]
-    assert list(raydata.open_dataset(out, decode=False)) == wanted
+    raydata.build(source, out, shard_size=3, transform=poisoned, decode_timeout=2, **options)
+    failed = {key: row["reason"] for key, row in failures(out).items()}
+    assert failed == poison | reasons(undisturbed) and len(failed) == len(poison) + 1
+    wanted = [row for key in keys if key not in failed for row in undisturbed[key]]
+    assert pq.read_table(out).to_pylist() == wanted
     assert not (out / "__raydata/tmp").exists()
 
 

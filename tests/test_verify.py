@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+from support import sources
 from support.chaos import finished_shards
 from support.checks import checksums, manifest
 from support.pictures import photo_folder, put, tree
@@ -63,6 +64,18 @@ def test_repair_rebuilds_just_the_damaged_shards_and_deletes_no_stray(out, shard
         checksums(out) == checksums(shards) and finished_shards(out)["part-00006.parquet"] == sound
     )
     assert [path.read_text() for path in (out / "__raydata/strays").iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    "kind, format", [("pairs", "hdf5"), ("videos", "webdataset"), ("urls", "lmdb")]
+)
+def test_other_sources_and_formats_are_repaired_too(local_ray, site, tmp_path, kind, format):
+    source, out = sources.TYPES[kind](*sources.made(kind, tmp_path, site, 4)), tmp_path / "out"
+    raydata.build(source, out, size=16, format=format, shard_size=3, **sources.OPTIONS[kind])
+    damaged = out / manifest(out)["shards"][1]["file"]
+    whole = damaged.read_bytes()
+    flip(damaged)
+    assert main(["verify", str(out), "--repair"]) == 0 and damaged.read_bytes() == whole
 
 
 def test_repair_does_not_trade_a_damaged_shard_for_lost_sources(local_ray, tmp_path, capsys):

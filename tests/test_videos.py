@@ -19,6 +19,7 @@ from support.pictures import photo, psnr, put
 
 import raydata
 from raydata import VideoFolder
+from raydata.errors import BadInput
 from raydata.media.video import Video
 
 RAW = {"fit": "none", "encode": "raw"}
@@ -99,6 +100,14 @@ def test_a_wrong_frame_count_in_the_header_changes_nothing(tmp_path, claimed):
 )
 def test_each_way_of_sampling_takes_its_frames(films, options, wanted):
     assert numbers(films["h264.mp4"][0], clip_len=3, **options) == wanted
+
+
+@pytest.mark.parametrize("name", ["x.mp4", "x.mkv"])
+def test_a_video_past_the_frame_limit_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("raydata.media.video.MAX_VIDEO_FRAMES", 10)
+    Video(str(film(tmp_path / f"at-{name}", 10))).close()
+    with pytest.raises(BadInput, match="too_large"):
+        Video(str(film(tmp_path / name, 11)))
 
 
 def test_random_clips_are_seeded_and_record_where_they_came_from(films):

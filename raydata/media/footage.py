@@ -12,7 +12,6 @@ from raydata.media import image, pixels
 from raydata.media.geometry import UPRIGHT, Size, Turn, Window, check_size
 from raydata.media.video import Video
 
-Choose = Callable[[Size], Window]
 _FORMATS = {"RGB": "rgb24", "RGBA": "rgba", "L": "gray"}
 
 

@@ -121,8 +121,8 @@ class EmbedShards:
 
     def _publish(self, number: int) -> pa.Table:
         work, name = self._work, _handover_name(self._work, number)
-        if not work.folder.exists(name):  # this is a retry, and the first attempt did finish
-            return published(work.folder.receipt(number))
+        if receipt := work.folder.receipt(number):  # an attempt died after its work was done
+            return published(receipt)
         draft, embedding = ShardDraft(work.folder, work.job.spec, number), 0.0
         with storage.open_file(work.folder.path(name)) as file:
             for batch in pa.ipc.open_stream(file):

@@ -108,10 +108,18 @@ class BuildShards:
         with work.blaming_storage():
             work.check_alive()
             references = plan.references(work.folder, work.job, number).to_pylist()
+            finished = self.finished(number)
+        many = work.job.shard_count >= _MANY_SHARDS
+        ticks = range(0) if many else range(decoder.tick, len(references), decoder.tick)
+        if finished is not None:
+            yield from (event(number, done, 0) for done in ticks)
+            yield finished
+            return
+        with work.blaming_storage():
             retry = self._begin(number)
             draft = self.draft(number)
         seconds: defaultdict[str, float] = defaultdict(float)
-        encoding, ticking = decoder.encode_seconds, work.job.shard_count < _MANY_SHARDS
+        encoding = decoder.encode_seconds
         with contextlib.closing(Isolated(decoder, work.timeout)) if retry else _NOTHING as child:
             decode = child.rows if child else functools.partial(watched, decoder, work.timeout)
             results = outcomes(decoder, references, decode, seconds)
@@ -123,13 +131,19 @@ class BuildShards:
                         for row in outcome:
                             draft.add(row)
                     draft.written += 1
-                if ticking and done % decoder.tick == 0 and done < len(references):
+                if done in ticks:
                     yield event(number, done, draft.failed)
         if decoder.shards_at_once == 1:
             seconds["encode"] = decoder.encode_seconds - encoding
             seconds["decode"] -= seconds["encode"]
         with work.blaming_storage():
             yield self.finish(draft, seconds)
+
+    def finished(self, number: int) -> pa.Table | None:
+        """The last event of an attempt that died after its work was done. The driver may hold
+        that receipt already, and a server could answer a second download differently."""
+        receipt = self.work.folder.receipt(number)
+        return published(receipt) if receipt else None
 
     def _begin(self, number: int) -> bool:
         """Count this attempt, and say whether an earlier one died."""

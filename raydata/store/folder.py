@@ -112,17 +112,17 @@ class DatasetFolder(storage.Folder):
             )
         return manifest
 
-    def receipt(self, number: int) -> Receipt:
-        return Receipt(**self.read_json(part(number, ".json", RECEIPTS)))
+    def receipt(self, number: int) -> Receipt | None:
+        return self._receipt(part(number, ".json"))
+
+    def _receipt(self, name: str) -> Receipt | None:
+        try:
+            return Receipt(**self.read_json(f"{RECEIPTS}/{name}"))
+        except (ValueError, TypeError):  # missing, or as good as: the shard is written again
+            return None
 
     def receipts(self) -> list[Receipt]:
-        def read(name: str) -> Receipt | None:
-            try:
-                return Receipt(**self.read_json(f"{RECEIPTS}/{name}"))
-            except (ValueError, TypeError):  # as good as none: the shard is written again
-                return None
-
-        found = storage.in_parallel(read, self.names(RECEIPTS))
+        found = storage.in_parallel(self._receipt, self.names(RECEIPTS))
         return sorted(filter(None, found), key=lambda receipt: receipt.number)
 
     def put_receipt(self, receipt: Receipt) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,11 @@ import psutil
 from support.servers import free_ports, wait_for
 
 RAYDATA = [sys.executable, "-m", "raydata"]
+
+
+def share_a_token():
+    """Give every Ray that this process starts or joins from now on the same new token."""
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
 
 
 def command(*words, env=None):
