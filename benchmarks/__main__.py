@@ -1,15 +1,17 @@
 """One command for every benchmark. Results are Markdown tables on standard output."""
 
 import argparse
-import os
 import platform
 from pathlib import Path
 from pkgutil import resolve_name
+
+from benchmarks.harness import CORES
 
 # name -> its function, and the kind of input that it needs
 JOBS = {
     "photos": ("photos:main", "photos"),
     "start-up": ("photos:start_up", "photos"),
+    "ideas": ("ideas:main", "photos"),
     "training": ("training:main", "photos"),
     "s3": ("s3:main", "photos"),
     "urls": ("urls:main", "photos"),
@@ -31,16 +33,15 @@ parser.add_argument("jobs", nargs="*", help=f"default: {' '.join(JOBS)}; also: {
 parser.add_argument("--photos", nargs="+", type=Path, default=[], help="folders of JPEG photos")
 parser.add_argument("--videos", nargs="+", type=Path, default=[], help="folders of videos")
 parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
-parser.add_argument(
-    "--start-up-share", type=float, default=0.095, help="of a photo run's time, which sizes the run"
-)
+parser.add_argument("--seconds", type=float, default=60, help="of a `photos` run, after start-up")
 parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out of `photos`")
+parser.add_argument("--turbojpeg", type=Path, help="libturbojpeg 3, for two of the `ideas`")
 parser.add_argument("--trials", type=int, default=100, help="of `crashes`")
 arguments = parser.parse_args()
 if unknown := set(arguments.jobs) - {*JOBS, *PROOFS}:
     parser.error(f"there is no job {unknown.pop()}")
 
-print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, {arguments.rounds} rounds")
+print(f"{CORES} cores, {platform.machine()}, {arguments.rounds} rounds")
 for job in arguments.jobs or JOBS:
     function, needs = (JOBS | PROOFS)[job]
     if needs and not getattr(arguments, needs):

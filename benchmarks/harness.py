@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import statistics
 import sys
 import time
@@ -13,6 +14,7 @@ import psutil
 
 from benchmarks.environments import WORK
 
+CORES = len(os.sched_getaffinity(0))
 PEER_SCRIPTS = Path(__file__).parent / "peers"
 RAYDATA = [sys.executable, "-m", "raydata"]
 

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -46,11 +47,27 @@ def repeated(files: list[Path], count: int, name: str = "inputs") -> Path:
     return folder
 
 
-def psnr(photo: Path, encoded: bytes) -> float:
-    """A stored 256-pixel crop against Pillow's and torchvision's, before encoding."""
+def reference(photo: Path, turned: bool = True, stretched: bool = False) -> np.ndarray:
+    """Pillow's and torchvision's 256-pixel crop."""
     from torchvision.transforms import functional
 
-    upright = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
-    wanted = np.asarray(functional.center_crop(functional.resize(upright, 256), 256), float)
-    got = np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB"), float)
-    return float(10 * np.log10(255**2 / max(1e-9, np.mean((wanted - got) ** 2))))
+    opened = Image.open(photo)
+    rgb = (ImageOps.exif_transpose(opened) if turned else opened).convert("RGB")
+    scaled = functional.resize(rgb, [256, 256] if stretched else 256)
+    return np.asarray(functional.center_crop(scaled, 256))
+
+
+def psnr(wanted: np.ndarray, got: np.ndarray) -> float:
+    return float(10 * np.log10(255**2 / max(1e-9, np.mean((wanted.astype(float) - got) ** 2))))
+
+
+def score(stored: Iterable[tuple[Path, bytes]], stretched: bool) -> str:
+    """The median dB of stored crops against their photos' references."""
+    scores = [
+        psnr(
+            reference(photo, True, stretched),
+            np.asarray(Image.open(io.BytesIO(data)).convert("RGB")),
+        )
+        for photo, data in stored
+    ]
+    return f"{np.median(scores):.1f}"

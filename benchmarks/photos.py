@@ -10,17 +10,25 @@ from pathlib import Path
 import pyarrow.dataset as pads
 
 from benchmarks import environments, inputs
-from benchmarks.harness import PEER_SCRIPTS, RAYDATA, Figures, alternate, measure, report, table
+from benchmarks.harness import (
+    PEER_SCRIPTS,
+    RAYDATA,
+    Figures,
+    Measured,
+    alternate,
+    measure,
+    report,
+    table,
+)
 
 SCRIPT = PEER_SCRIPTS / "photos.py"
 PEERS = {
     "plain Ray Data": [sys.executable, SCRIPT, "ray_data"],
-    "DataLoader": [sys.executable, SCRIPT, "data_loader"],
+    "DataLoader, Pillow": [sys.executable, SCRIPT, "pillow_loader"],
+    "DataLoader, tensors": [sys.executable, SCRIPT, "tensor_loader"],
     "LitData": [environments.python("litdata"), SCRIPT, "litdata"],
     "Daft": [environments.python("daft"), SCRIPT, "daft"],
 }
-# Roughly how much slower each is. It only sizes the runs, so that they take about as long.
-SLOWER = {"raydata": 1, "plain Ray Data": 3, "DataLoader": 1.6, "LitData": 5, "Daft": 3}
 BARE = {"our decode function alone": "decode_alone", "entropy decoding alone": "floor"}
 
 
@@ -42,36 +50,38 @@ def checked(name: str, out: Path, photos: list[Path], count: int) -> str:
     if stored.count_rows() != count:
         sys.exit(f"{name} wrote {stored.count_rows()} rows for {count} photos.")
     rows = stored.head(20, columns=["key", "image"]).to_pylist()
-    scores = [inputs.psnr(photos[int(Path(r["key"]).stem) % len(photos)], r["image"]) for r in rows]
-    return f"{statistics.median(scores):.1f}"
+    pairs = [(photos[int(Path(row["key"]).stem) % len(photos)], row["image"]) for row in rows]
+    return inputs.score(pairs, stretched=name == "Daft")
 
 
 def compare(title: str, photos: list[Path], arguments: argparse.Namespace) -> None:
+    def timed(name: str, count: int) -> Measured:
+        return measure(command(name, inputs.repeated(photos, count), inputs.fresh("out")))
+
     def bare_rate(name: str, count: int) -> float:
-        done = measure(command(name, inputs.repeated(photos, count), inputs.fresh("out")))
-        return json.loads(done.output)["rate"]
+        return json.loads(timed(name, count).output)["rate"]
+
+    def enough(rate: float) -> int:
+        """Whole sets of the photos, for a run of the wanted length."""
+        return math.ceil(rate * arguments.seconds / len(photos)) * len(photos)
 
     pace = bare_rate("our decode function alone", 4 * len(photos))
     start_up: dict[str, float] = {}
 
     def run(name: str, own: Figures) -> None:
         if name in BARE:
-            own.rates.append(bare_rate(name, math.ceil(pace * 15 / len(photos)) * len(photos)))
+            own.rates.append(bare_rate(name, enough(pace / 3)))
             return
-        if name not in start_up:
-            few = inputs.repeated(photos, 8)
-            start_up[name] = measure(command(name, few, inputs.fresh("out"))).seconds
-        seconds = max(15, start_up[name] / arguments.start_up_share)
-        slower = SLOWER[name] * (1.7 if name != "raydata" and "more" in title else 1)
-        count = math.ceil(seconds * pace / slower / len(photos)) * len(photos)
-        out = inputs.fresh("out")
-        done = measure(command(name, inputs.repeated(photos, count), out))
+        if name not in start_up:  # the first start may find cold caches
+            start_up[name] = min(timed(name, 8).seconds for _ in range(2))
+        # A peer's first run is sized by a guess, and later ones by its own rate.
+        count = enough(own.rates[-1] if own.rates else pace / (1 if name == "raydata" else 3))
+        done = timed(name, count)
         notes = {
             "photos": f"{count:,}",
             "run s": f"{done.seconds:.0f}",
             "start-up s": f"{start_up[name]:.1f}",
-            "photos/s with start-up": f"{count / done.seconds:,.1f}",
-            "dB": checked(name, out, photos, count),
+            "dB": checked(name, environments.WORK / "out", photos, count),
         }
         if name == "raydata":
             notes["actor MB"] = f"{done.actor_mb:.0f}"

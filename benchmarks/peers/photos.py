@@ -43,15 +43,13 @@ def ray_data(folder: str, out: str) -> None:
     ray.data.read_images(folder, mode="RGB", include_paths=True).map(crop).write_parquet(out)
 
 
-def data_loader(folder: str, out: str) -> None:
+def _stored(photos: Any, out: str) -> None:
+    """A torchvision dataset of encoded crops, through a DataLoader into Parquet."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     import torch
-    from torchvision import datasets, transforms
 
-    steps = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(256), as_jpeg])
-    photos = datasets.ImageFolder(folder, steps)
-    loader = torch.utils.data.DataLoader(photos, 256, num_workers=CORES, collate_fn=list)
+    loader = torch.utils.data.DataLoader(photos, 64, num_workers=CORES, collate_fn=list)
     keys = (path for path, _ in photos.samples)
     os.makedirs(out)
     schema = pa.schema({"key": pa.string(), "image": pa.binary()})
@@ -59,6 +57,29 @@ def data_loader(folder: str, out: str) -> None:
         for batch in loader:
             rows = [{"key": next(keys), "image": image} for image, _ in batch]
             writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+def pillow_loader(folder: str, out: str) -> None:
+    from torchvision import datasets, transforms
+
+    steps = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(256), as_jpeg])
+    _stored(datasets.ImageFolder(folder, steps), out)
+
+
+def tensor_crop(path: str) -> bytes:
+    """As torchvision's docs advise for speed: its own codec, and v2 functions on uint8 tensors."""
+    from torchvision.io import decode_image, encode_jpeg
+    from torchvision.transforms.v2 import functional
+
+    image = decode_image(path, "RGB", apply_exif_orientation=True)
+    crop = functional.center_crop(functional.resize(image, [256]), [256, 256])
+    return encode_jpeg(crop, 95).numpy().tobytes()
+
+
+def tensor_loader(folder: str, out: str) -> None:
+    from torchvision import datasets
+
+    _stored(datasets.ImageFolder(folder, loader=tensor_crop), out)
 
 
 def daft(folder: str, out: str) -> None:
@@ -75,15 +96,16 @@ def daft(folder: str, out: str) -> None:
 
 
 def _lit_item(path: str) -> dict[str, Any]:
-    from PIL import Image
-
     # Given a whole path, it would store that file too.
-    return {"key": os.path.basename(path), "image": pillow_crop(Image.open(path).convert("RGB"))}
+    return {"key": os.path.basename(path), "image": tensor_crop(path)}
 
 
 def litdata(folder: str, out: str) -> None:
     import litdata
+    import torch
+    import torchvision.transforms.v2  # noqa: F401  (before the workers are forked)
 
+    torch.set_num_threads(1)
     litdata.optimize(
         _lit_item,
         files_in(folder),

@@ -76,35 +76,26 @@ def litdata(path: str) -> Epoch:
 
 
 def spdl(path: str) -> Epoch:
-    """From the same JPEGs as loose files, with FFmpeg cropping and scaling as it decodes."""
+    """From the same JPEGs as loose files. Its threads run torchvision's functions, which are
+    over twice as fast here as its own FFmpeg decoder with a crop filter."""
     import random
 
     import pyarrow.parquet as pq
-    import spdl.io
     from spdl.pipeline import PipelineBuilder
 
     (own := Path(f"{path}-files")).mkdir(exist_ok=True)
-    items = []
-    for n, row in enumerate(pq.read_table(path).to_pylist()):
-        (own / f"{n}.jpg").write_bytes(row["image"])
-        items.append((f"{own}/{n}.jpg", row["width"], row["height"]))
+    images = pq.read_table(path, columns=["image"])["image"].to_pylist()
+    files = [own / f"{number}.jpg" for number in range(len(images))]
+    for file, image in zip(files, images, strict=True):
+        file.write_bytes(image)
+    torch.set_num_threads(1)
 
-    def load(item: tuple[str, int, int]) -> Any:
-        file, width, height = item
-        area, ratio = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
-        w, h = min(width, int((area * ratio) ** 0.5)), min(height, int((area / ratio) ** 0.5))
-        crop = f"crop={w}:{h}:{random.randint(0, width - w)}:{random.randint(0, height - h)}"
-        flip = ",hflip" if random.random() < 0.5 else ""
-        steps = f"{crop},scale=224:224:flags=bilinear{flip},format=rgb24"
-        return spdl.io.decode_packets(spdl.io.demux_image(file), filter_desc=steps)
-
-    def batch(frames: list[Any]) -> torch.Tensor:
-        return spdl.io.to_torch(spdl.io.convert_frames(frames)).permute(0, 3, 1, 2)
+    def batch(names: list[Path]) -> torch.Tensor:
+        return torch.stack([augmented(name.read_bytes()) for name in names])
 
     def epoch(_: int) -> Iterable[torch.Tensor]:
-        source = PipelineBuilder().add_source(random.sample(items, len(items)))
-        steps = source.pipe(load, concurrency=2 * CORES).aggregate(BATCH).pipe(batch).add_sink(4)
-        pipeline = steps.build(num_threads=2 * CORES)
+        source = PipelineBuilder().add_source(random.sample(files, len(files))).aggregate(BATCH)
+        pipeline = source.pipe(batch, concurrency=CORES).add_sink(4).build(num_threads=CORES)
         with pipeline.auto_stop():
             yield from pipeline
 
