@@ -11,8 +11,7 @@ from typing import Any
 
 from raydata import storage
 from raydata.errors import RaydataError, UsageError, one_line
-
-_NO_TELEMETRY = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
+from raydata.pipeline.lean_ray import lean
 
 
 def connect(address: str | None = None, verbose: bool = False, private: bool = False) -> None:
@@ -31,9 +30,6 @@ def connect(address: str | None = None, verbose: bool = False, private: bool = F
         settings["include_dashboard"] = False  # it asks cloud metadata addresses where it runs
     else:
         _check_answers(address)
-    lean = private and address == "local" and not verbose
-    if lean:
-        settings["_system_config"] = _NO_TELEMETRY
     # ray.init mostly waits, which leaves a core for this import.
     importing = threading.Thread(target=importlib.import_module, args=("ray.data",))
     importing.start()
@@ -41,24 +37,13 @@ def connect(address: str | None = None, verbose: bool = False, private: bool = F
         with contextlib.ExitStack() as stack:
             if not verbose:
                 stack.enter_context(_muted())
-            if lean:
-                stack.enter_context(_without_watchers())
+            if private and address == "local" and not verbose:
+                settings |= stack.enter_context(lean())
             ray.init(address, **settings)
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"Cannot join Ray at {address} ({one_line(error)}).") from error
     finally:
         importing.join()
-
-
-def _without_watchers() -> contextlib.AbstractContextManager[Any]:
-    """`ray.init` has no switch for its autoscaler, log relay and usage reporter, which take
-    seconds to start and stop. Should Ray rename these methods, the processes merely start again."""
-    from unittest import mock
-
-    from ray._private.node import Node
-
-    starters = ("start_monitor", "start_log_monitor", "start_api_server")
-    return mock.patch.multiple(Node, create=True, **dict.fromkeys(starters, mock.DEFAULT))
 
 
 @contextlib.contextmanager
