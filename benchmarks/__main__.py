@@ -34,7 +34,7 @@ parser.add_argument("--photos", nargs="+", type=Path, default=[], help="folders 
 parser.add_argument("--videos", nargs="+", type=Path, default=[], help="folders of videos")
 parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
 parser.add_argument("--seconds", type=float, default=60, help="of a `photos` run, after start-up")
-parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out of `photos`")
+parser.add_argument("--once", nargs="+", default=[], help="slow peers that `photos` runs once")
 parser.add_argument("--turbojpeg", type=Path, help="libturbojpeg 3, for two of the `ideas`")
 parser.add_argument("--trials", type=int, default=100, help="of `crashes`")
 arguments = parser.parse_args()

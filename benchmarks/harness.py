@@ -6,7 +6,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,11 +74,16 @@ class Figures:
 
 
 def alternate(
-    names: Iterable[str], rounds: int, run: Callable[[str, Figures], None]
+    names: Iterable[str],
+    rounds: int,
+    run: Callable[[str, Figures], None],
+    once: Container[str] = (),
 ) -> dict[str, Figures]:
     figures = {name: Figures() for name in names}
     for _ in range(rounds):
         for name, own in figures.items():
+            if own.rates and name in once:
+                continue
             run(name, own)
             print(f"  {name}: {own.rates[-1]:.1f}/s {own.notes}", file=sys.stderr, flush=True)
     return figures

@@ -11,6 +11,7 @@ import pyarrow.dataset as pads
 
 from benchmarks import environments, inputs
 from benchmarks.harness import (
+    CORES,
     PEER_SCRIPTS,
     RAYDATA,
     Figures,
@@ -66,29 +67,28 @@ def compare(title: str, photos: list[Path], arguments: argparse.Namespace) -> No
         return math.ceil(rate * arguments.seconds / len(photos)) * len(photos)
 
     pace = bare_rate("our decode function alone", 4 * len(photos))
-    start_up: dict[str, float] = {}
+    few = 64 * CORES  # enough for every core to start work
 
     def run(name: str, own: Figures) -> None:
         if name in BARE:
             own.rates.append(bare_rate(name, enough(pace / 3)))
             return
-        if name not in start_up:  # the first start may find cold caches
-            start_up[name] = min(timed(name, 8).seconds for _ in range(2))
+        start_up = timed(name, few).seconds
         # A peer's first run is sized by a guess, and later ones by its own rate.
-        count = enough(own.rates[-1] if own.rates else pace / (1 if name == "raydata" else 3))
-        done = timed(name, count)
+        guess = pace if name == "raydata" else pace / (4 if name in arguments.once else 2)
+        count = enough(own.rates[-1] if own.rates else guess)
+        done = timed(name, few + count)
         notes = {
             "photos": f"{count:,}",
             "run s": f"{done.seconds:.0f}",
-            "start-up s": f"{start_up[name]:.1f}",
-            "dB": checked(name, environments.WORK / "out", photos, count),
+            f"{few} photos s": f"{start_up:.1f}",
+            "dB": checked(name, environments.WORK / "out", photos, few + count),
         }
         if name == "raydata":
             notes["actor MB"] = f"{done.actor_mb:.0f}"
-        own.add(count / (done.seconds - start_up[name]), done, **notes)
+        own.add(count / (done.seconds - start_up), done, **notes)
 
-    others = [name for name in (*BARE, *PEERS) if name not in arguments.skip]
-    figures = alternate(["raydata", *others], arguments.rounds, run)
+    figures = alternate(["raydata", *BARE, *PEERS], arguments.rounds, run, arguments.once)
     report(f"Photos to shards, {title}", "photos", figures)
 
 

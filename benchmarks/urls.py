@@ -3,6 +3,7 @@
 import argparse
 import os
 import ssl
+import statistics
 import sys
 from pathlib import Path
 
@@ -30,12 +31,21 @@ COUNTS = {"raydata": 6000 * CORES, "img2dataset": 2000 * CORES, "Daft": 2000 * C
 def command(name: str, table: Path, count: int, out: Path, slow: bool) -> list[object]:
     if name == "raydata":
         flags = f"--allow-private --timeout {TIMEOUT} --retries 0 --per-host {256 if slow else 32}"
-        return [*RAYDATA, "urls", table, "--out", out, "--shard-size", 1000, *flags.split()]
+        return [
+            *RAYDATA,
+            "urls",
+            table,
+            "--out",
+            out,
+            "--shard-size",
+            min(1000, count // CORES),
+            *flags.split(),
+        ]
     if name == "Daft":
         return [environments.python("daft"), PEER_SCRIPTS / "daft_urls.py", table, out]
     flags = "--input_format parquet --caption_col caption --output_format parquet --image_size 256 "
     flags += f"--resize_mode center_crop --encode_quality 95 --timeout {TIMEOUT} --retries 0 "
-    flags += f"--extract_exif False --processes_count {CORES} --thread_count {128 if slow else 16} "
+    flags += f"--extract_exif False --processes_count {CORES} --thread_count {256 if slow else 16} "
     flags += f"--number_sample_per_shard {-(-count // CORES)}"
     program = Path(environments.python("img2dataset")).with_name("img2dataset")
     return [program, "--url_list", table, "--output_folder", out, *flags.split()]
@@ -59,8 +69,8 @@ def compare(title: str, base: str, files: dict[str, Path], slow: bool, rounds: i
         return measure(command(name, table, count, inputs.fresh("out"), slow))
 
     def run(name: str, own: Figures) -> None:
-        if name not in START_UP:  # the first start may find cold caches
-            START_UP[name] = min(timed(name, 4).seconds for _ in range(2))
+        if name not in START_UP:
+            START_UP[name] = statistics.mean(timed(name, 8 * CORES).seconds for _ in range(2))
         # A new TLS context for each image makes img2dataset ten times slower.
         count = COUNTS[name] // (5 if name == "img2dataset" and "https" in base else 1)
         done, column = timed(name, count), "image" if name == "raydata" else "jpg"

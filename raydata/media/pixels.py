@@ -7,14 +7,15 @@ a three-channel view of a four-channel array. `padded` and `packed` give either 
 import threading
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions
+from cykooz_resizer.rust_lib import PilImageWrapper, RustResizer
 from PIL import Image
 
 from raydata.media.geometry import UPRIGHT, Box, Size, Turn, Window
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 CHANNELS = {mode: channels for channels, mode in MODES.items()}
-_BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
+_BILINEAR = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), use_alpha=False).rust_options
 _local = threading.local()  # a resizer keeps scratch memory
 
 
@@ -65,29 +66,37 @@ def in_mode(pixels: np.ndarray, mode: str) -> np.ndarray:
 
 def resize(source: np.ndarray | Image.Image, box: Box, size: Size) -> np.ndarray:
     """Pillow's antialiased bilinear resize of a fractional box, with SIMD and no copies."""
-    image = to_pillow(source) if isinstance(source, np.ndarray) else source
-    left, top = max(box[0], 0), max(box[1], 0)
-    right, bottom = min(box[2], image.width), min(box[3], image.height)
-    if (left, top, right, bottom) == (0, 0, *size) and image.size == size:
+    if not isinstance(source, np.ndarray):
+        image = source
+    elif (base := padded(source)) is not None:
+        # CMYK is the one mode of four independent bytes that both libraries take by reference.
+        image = _view(base, "CMYK")
+    else:
+        image = to_pillow(source)
+    mode, (columns, rows) = image.mode, image.size
+    left, top, right, bottom = (
+        max(box[0], 0),
+        max(box[1], 0),
+        min(box[2], columns),
+        min(box[3], rows),
+    )
+    if (columns, rows) == size and (left, top, right, bottom) == (0, 0, *size):
         return source if isinstance(source, np.ndarray) else from_pillow(source)
-    if image.mode == "RGBA":  # Pillow weights colours by alpha in its own way
+    if mode == "RGBA":  # Pillow weights colours by alpha in its own way
         box = left, top, right, bottom
         return from_pillow(image.resize(size, Image.Resampling.BILINEAR, box))
-    if isinstance(source, np.ndarray) and image.mode != "L":
-        # CMYK is the one mode of four independent bytes that both libraries take by reference.
-        base = padded(source)
-        image = _view(base, "CMYK") if base is not None else image
-    grey = image.mode == "L"
+    grey = mode == "L"
     out = np.empty((size[1], size[0], 1 if grey else 4), np.uint8)
-    target = _view(out, "L" if grey else "RGBA" if image.mode == "RGB" else "CMYK")
+    target = _view(out, "L" if grey else "CMYK")
     target.readonly = 0
     if not hasattr(_local, "resizer"):
-        _local.resizer = Resizer()
+        _local.resizer = RustResizer()
     # Rounding must not carry left + width past the edge, which the resizer refuses.
-    width = min(right - left, image.width - left - (1e-9 if left % 1 else 0))
-    height = min(bottom - top, image.height - top - (1e-9 if top % 1 else 0))
-    options = ResizeOptions(_BILINEAR, False, CropBox(left, top, width, height))
-    _local.resizer.resize_pil(image, target, options)
+    width = min(right - left, columns - left - (1e-9 if left % 1 else 0))
+    height = min(bottom - top, rows - top - (1e-9 if top % 1 else 0))
+    # The library's lower layer: just after a decode, caches are cold and its Python layer is slow.
+    options = _BILINEAR.set_crop_box(left, top, width, height)
+    _local.resizer.resize_pil(PilImageWrapper(image), PilImageWrapper(target), options)
     return out if grey else out[..., :3]
 
 
