@@ -76,8 +76,8 @@ def litdata(path: str) -> Epoch:
 
 
 def spdl(path: str) -> Epoch:
-    """From the same JPEGs as loose files. Its threads run torchvision's functions, which are
-    over twice as fast here as its own FFmpeg decoder with a crop filter."""
+    """From the same JPEGs as loose files. Its threads run torchvision's functions, which were
+    faster here than its own FFmpeg decoder with a crop filter."""
     import random
 
     import pyarrow.parquet as pq

@@ -63,10 +63,11 @@ def decord(path: str, start: int) -> Any:
 def first_frames(path: str) -> dict[int, np.ndarray]:
     """The starts, and what decoding in order gives there."""
     with av.open(path) as file:
-        count = sum(packet.size > 0 for packet in file.demux(video=0))
+        count = sum(packet.size > 0 for packet in file.demux(file.streams.best("video")))
     starts = set(np.linspace(0, count - LENGTH - 2, STARTS).astype(int).tolist())
     with av.open(path) as file:
-        frames = (pair for pair in enumerate(file.decode(video=0)) if pair[0] in starts)
+        decoded = enumerate(file.decode(file.streams.best("video")))
+        frames = (pair for pair in decoded if pair[0] in starts)
         return {n: frame.to_ndarray(width=SIZE, height=SIZE, format="rgb24") for n, frame in frames}
 
 
