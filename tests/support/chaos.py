@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 
@@ -16,6 +17,8 @@ VICTIMS = ("actor", "writer", "node", "driver")
 
 def start(*words, **settings):
     quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell's background job ignores SIGINT, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return psutil.Popen([*RAYDATA, *map(str, words)], **quiet, **settings)
 
 
