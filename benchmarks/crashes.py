@@ -39,7 +39,7 @@ def main(arguments: argparse.Namespace) -> None:
                 measure([*RAYDATA, *words, "--out", truth, "--address", cluster.address])
             in_time, redone = chaos.trial(cluster, words, home / str(number), truth, victim, draws)
             counts[victim].update(
-                {"trials": 1, "killed in mid-run": in_time, "finished shards redone": redone}
+                {"trials": 1, "killed in mid-run": int(in_time), "finished shards redone": redone}
             )
             print(f"  {number}: {victim}, {source[0]}, {format}: {in_time}, {redone}", flush=True)
     table(

@@ -18,10 +18,12 @@ def lean() -> Iterator[dict[str, Any]]:
     starters = dict.fromkeys(
         ("start_monitor", "start_log_monitor", "start_api_server"), mock.DEFAULT
     )
-    as_if_not_installed = {"create": True, "return_value": ImportError()}
+    as_if_not_installed = mock.Mock(return_value=ImportError())
     with (
         mock.patch.multiple(node.Node, create=True, **starters),
-        mock.patch.object(utils, "get_dashboard_dependency_error", **as_if_not_installed),
+        mock.patch.object(
+            utils, "get_dashboard_dependency_error", as_if_not_installed, create=True
+        ),
     ):
         quiet = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
         yield {"_system_config": quiet}
