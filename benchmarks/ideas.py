@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import simplejpeg
 from PIL import Image
+from support.pictures import psnr, reference
 
 from benchmarks import inputs
 from benchmarks.harness import CORES, table
@@ -88,10 +89,10 @@ def _on_one_core(
             for data in files[start : start + 10]:
                 _encoded(way(data))
             seconds[name] += time.perf_counter() - began
-    wanted = [inputs.reference(path, turned=False) for path in photos]
+    wanted = [reference(data, turned=False) for data in files]
     rows: list[dict[str, object]] = []
     for name, way in ways.items():
-        scores = [inputs.psnr(w, _as_rgb(way(d))) for w, d in zip(wanted, files, strict=True)]
+        scores = [psnr(w, _as_rgb(way(d))) for w, d in zip(wanted, files, strict=True)]
         rows.append(
             {
                 "": name,

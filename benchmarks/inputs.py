@@ -1,12 +1,12 @@
 """As many inputs as a run needs, as links to the files of a folder."""
 
-import io
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
+from support.pictures import opened, psnr, reference
 
 from benchmarks.environments import WORK
 
@@ -47,27 +47,11 @@ def repeated(files: list[Path], count: int, name: str = "inputs") -> Path:
     return folder
 
 
-def reference(photo: Path, turned: bool = True, stretched: bool = False) -> np.ndarray:
-    """Pillow's and torchvision's 256-pixel crop."""
-    from torchvision.transforms import functional
-
-    opened = Image.open(photo)
-    rgb = (ImageOps.exif_transpose(opened) if turned else opened).convert("RGB")
-    scaled = functional.resize(rgb, [256, 256] if stretched else 256)
-    return np.asarray(functional.center_crop(scaled, 256))
-
-
-def psnr(wanted: np.ndarray, got: np.ndarray) -> float:
-    return float(10 * np.log10(255**2 / max(1e-9, np.mean((wanted.astype(float) - got) ** 2))))
-
-
 def score(stored: Iterable[tuple[Path, bytes]], stretched: bool) -> str:
     """The median dB of stored crops against their photos' references."""
+    size = [256, 256] if stretched else 256
     scores = [
-        psnr(
-            reference(photo, True, stretched),
-            np.asarray(Image.open(io.BytesIO(data)).convert("RGB")),
-        )
+        psnr(reference(photo.read_bytes(), size), opened(data).convert("RGB"))
         for photo, data in stored
     ]
     return f"{np.median(scores):.1f}"

@@ -21,7 +21,7 @@ from raydata.formats.base import EMBEDDING, Row, embedding_type
 from raydata.formats.parquet import embeddings
 from raydata.media.text import TextEncoder
 from raydata.stages.batches import arrow_batch
-from raydata.stages.shards import BuildShards, Draft, Work, event, published
+from raydata.stages.shards import BuildShards, Draft, Work, event
 from raydata.store.shard import ShardDraft
 
 _DECODED = "decoded"  # in an event, in place of a receipt
@@ -121,8 +121,8 @@ class EmbedShards:
 
     def _publish(self, number: int) -> pa.Table:
         work, name = self._work, _handover_name(self._work, number)
-        if receipt := work.folder.receipt(number):  # an attempt died after its work was done
-            return published(receipt)
+        if (finished := work.finished(number)) is not None:
+            return finished
         draft, embedding = ShardDraft(work.folder, work.job.spec, number), 0.0
         with storage.open_file(work.folder.path(name)) as file:
             for batch in pa.ipc.open_stream(file):

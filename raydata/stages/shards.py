@@ -56,6 +56,12 @@ class Work:
                 "on a cluster, use s3://, gs:// or a folder that every node mounts."
             )
 
+    def finished(self, number: int) -> pa.Table | None:
+        """The last event of an attempt that died after its work was done. The driver may hold
+        that receipt already, and a server could answer a second download differently."""
+        receipt = self.folder.receipt(number)
+        return _published(receipt) if receipt else None
+
     def publish(self, draft: ShardDraft, seconds: defaultdict[str, float]) -> pa.Table:
         start = time.perf_counter()
         self.check_alive()
@@ -68,7 +74,7 @@ class Work:
         )
         self.folder.put_receipt(receipt)
         self.folder.delete(self.marker(receipt.number))
-        return published(receipt)
+        return _published(receipt)
 
     @contextlib.contextmanager
     def blaming_storage(self) -> Iterator[None]:
@@ -78,7 +84,7 @@ class Work:
             raise OutageError(f"Cannot write to {self.folder.uri} ({one_line(error)}).") from error
 
 
-def published(receipt: Receipt) -> pa.Table:
+def _published(receipt: Receipt) -> pa.Table:
     done = receipt.written + receipt.failed
     return event(receipt.number, done, receipt.failed, json.dumps(receipt.to_json()))
 
@@ -108,7 +114,7 @@ class BuildShards:
         with work.blaming_storage():
             work.check_alive()
             references = plan.references(work.folder, work.job, number).to_pylist()
-            finished = self.finished(number)
+            finished = work.finished(number)
         many = work.job.shard_count >= _MANY_SHARDS
         ticks = range(0) if many else range(decoder.tick, len(references), decoder.tick)
         if finished is not None:
@@ -138,12 +144,6 @@ class BuildShards:
             seconds["decode"] -= seconds["encode"]
         with work.blaming_storage():
             yield self.finish(draft, seconds)
-
-    def finished(self, number: int) -> pa.Table | None:
-        """The last event of an attempt that died after its work was done. The driver may hold
-        that receipt already, and a server could answer a second download differently."""
-        receipt = self.work.folder.receipt(number)
-        return published(receipt) if receipt else None
 
     def _begin(self, number: int) -> bool:
         """Count this attempt, and say whether an earlier one died."""

@@ -50,11 +50,11 @@ def opened(data):
     return Image.open(io.BytesIO(data))
 
 
-def reference(data, size=256):
+def reference(data, size=256, turned=True):
     from torchvision.transforms import functional
 
-    upright = ImageOps.exif_transpose(opened(data)).convert("RGB")
-    return np.asarray(functional.center_crop(functional.resize(upright, size), size))
+    rgb = (ImageOps.exif_transpose(opened(data)) if turned else opened(data)).convert("RGB")
+    return np.asarray(functional.center_crop(functional.resize(rgb, size), size))
 
 
 def psnr(a, b):
