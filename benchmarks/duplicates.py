@@ -16,7 +16,7 @@ from benchmarks import inputs
 from benchmarks.harness import chosen, measure, table
 from raydata import columns
 from raydata.columns.roles import PerceptualHash
-from raydata.curation.likeness import Dataset
+from raydata.curation.dedup.vectors import Dataset
 from raydata.sources.listing import reference_table
 from raydata.store import plan
 from raydata.store.folder import DatasetFolder

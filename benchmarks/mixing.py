@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from benchmarks.harness import table
-from raydata.training.shuffle import grouped, permutation, shard_groups
+from raydata.training.epoch.shuffle import grouped, permutation, shard_groups
 
 CLASSES, EACH, BATCH, WORKERS, SHARD = 1000, 1000, 256, 2, 4096
 

@@ -15,7 +15,7 @@ from benchmarks.peers.videos import raydata as read_clip
 from raydata.media import h264, image
 from raydata.media.encode import encode
 from raydata.media.video import Video
-from raydata.sources.suffixes import VIDEOS
+from raydata.sources.files.suffixes import VIDEOS
 
 CONTENDERS = ("raydata", "opencv", "torchcodec", "decord")
 TITLES = {"avi": "short AVI clips", "short": "other clips under 15 s", "long": "a minute and more"}

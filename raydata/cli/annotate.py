@@ -6,7 +6,7 @@ from typing import Any
 from raydata.cli.parsing import add_options
 from raydata.cli.summary import escaped
 from raydata.core.options import Run
-from raydata.curation.options import Annotating
+from raydata.curation.annotate.options import Annotating
 from raydata.store.folder import DatasetFolder
 
 
@@ -19,7 +19,7 @@ def add_parser(commands: Any) -> None:
 
 
 def run(folder: DatasetFolder, **values: Any) -> int:
-    from raydata.curation.annotate import run_annotate
+    from raydata.curation.annotate.annotate import run_annotate
 
     start = time.monotonic()
     done = run_annotate(folder, Annotating.pick(values), Run.pick(values))

@@ -4,7 +4,8 @@ from typing import Any
 
 from raydata.cli import annotate, dedup, export
 from raydata.cli.parsing import Parser, add_options
-from raydata.core.options import Clips, Download, Options, Pixels, Run, Screening, Text, flag
+from raydata.core.errors import flag
+from raydata.core.options import Clips, Download, Options, Pixels, Run, Screening, Text
 from raydata.sources.mask_map import Masks
 from raydata.store.layout import Layout
 

@@ -48,7 +48,7 @@ def run(values: dict[str, Any], command: str) -> int:
 def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str) -> int:
     from raydata.pipeline.driver import check_result, run_build
     from raydata.pipeline.request import Request
-    from raydata.pipeline.run import TooManyFailures
+    from raydata.pipeline.scheduling import TooManyFailures
 
     start = time.monotonic()
     folder, paths = DatasetFolder.at(values.pop("out")), values.pop("paths")
@@ -109,7 +109,7 @@ def _report(folder: DatasetFolder, page: str, where: str | None = None) -> int:
 
 
 def _verify(folder: DatasetFolder, repair: bool, **values: Any) -> int:
-    from raydata.pipeline import repair as repairs
+    from raydata.pipeline.changes import repair as repairs
     from raydata.store.verify import verify
 
     settings = Run.pick(values)

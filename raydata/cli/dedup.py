@@ -4,7 +4,7 @@ from typing import Any
 
 from raydata.cli.parsing import add_options
 from raydata.core.options import Run
-from raydata.curation.closeness import Closeness
+from raydata.curation.dedup.options import Closeness
 
 
 def add_parser(commands: Any) -> None:
@@ -26,7 +26,7 @@ def add_parser(commands: Any) -> None:
 
 def run(folder: Any, against: str | None = None, **values: Any) -> int:
     from raydata.cli.summary import escaped
-    from raydata.curation.dedup import mark_duplicates
+    from raydata.curation.dedup.dedup import mark_duplicates
 
     found = mark_duplicates(folder.uri, against, Closeness.pick(values), Run.pick(values))
     rows, duplicates, elsewhere = found["rows"], found["duplicates"], found["against"]

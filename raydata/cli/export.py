@@ -19,7 +19,7 @@ def add_where(parser: Any) -> None:
 
 
 def run(folder: Any, out: str, where: str | None = None) -> int:
-    from raydata.curation.export import export
+    from raydata.curation.export.export import export
 
     done = export(folder.uri, out, where=where)
     left = f"; {done['left_out']:,} do not match" if where is not None else ""

@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from raydata.core.api import in_a_command
 from raydata.core.errors import OutageError, RaydataError, UsageError, one_line
 
 _RESUME = "Run the same command again to resume."
@@ -18,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class may be named in any script
         sys.stdout.reconfigure(errors="backslashreplace")
-    resume, before = "", in_a_command.set(True)
+    resume = ""
     try:
         values = vars(parser().parse_args(argv))
         resume = f" {_RESUME}" if "out" in values else ""
@@ -26,19 +25,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return commands.run(values, shlex.join(["raydata", *argv]))
     except UsageError as error:
-        return _stop(str(error), 2)
+        return _stop(error.with_flags(), 2)
     except OutageError as error:
-        return _stop(f"{error}{resume}", 1)
+        return _stop(error.with_flags() + resume, 1)
     except RaydataError as error:
-        return _stop(str(error), 1)
+        return _stop(error.with_flags(), 1)
     except BrokenPipeError:
         return 1
     except OSError as error:
         return _stop(f"The storage failed ({one_line(error)}).{resume}", 1)
     except KeyboardInterrupt:
         return _stop(f"Interrupted.{resume}", 130)
-    finally:
-        in_a_command.reset(before)
 
 
 def program() -> int:

@@ -5,8 +5,8 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from raydata.core.errors import UsageError
-from raydata.core.options import Options, flag
+from raydata.core.errors import UsageError, flag
+from raydata.core.options import Options
 
 
 class Parser(argparse.ArgumentParser):

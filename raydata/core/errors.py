@@ -1,5 +1,10 @@
 """The ways in which raydata says no."""
 
+import re
+
+# Unicode keeps these two characters out of all text, so a user's words never hold the mark.
+_MARKED_OPTION = re.compile("\ufdd0(\\w+)\ufdd1")
+_ACTIONS = ("overwrite", "append", "update", "drop_lost", "replace")
 # Reasons for which a download is worth another try.
 TRANSIENT = (
     *("dns", "timeout", "connection", "http_408", "http_425", "http_429"),
@@ -7,8 +12,33 @@ TRANSIENT = (
 )
 
 
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def opt(name: str) -> str:
+    """Name an option in an error's message, which then spells it as its reader wrote it:
+    `shard_size` in Python, and `--shard-size` in the command."""
+    return f"\ufdd0{name}\ufdd1"
+
+
+def _as_argument(marked: re.Match[str]) -> str:
+    return marked[1] + ("=True" if marked[1] in _ACTIONS else "")
+
+
 class RaydataError(Exception):
     """A run or a check failed. The message is written for the user."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(
+            *(_MARKED_OPTION.sub(_as_argument, a) if isinstance(a, str) else a for a in args)
+        )
+        # The message as it was given, to quote in another error.
+        self.template = str(Exception(*args))
+
+    def with_flags(self) -> str:
+        """Return the message as the command shows it."""
+        return _MARKED_OPTION.sub(lambda marked: flag(marked[1]), self.template)
 
 
 class UsageError(RaydataError, ValueError):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from raydata.core.errors import UsageError
+from raydata.core.errors import UsageError, opt
 from raydata.core.limits import MAX_FILE_BYTES, MAX_PIXELS
 
 G = TypeVar("G", bound="Options")
@@ -20,10 +20,6 @@ def option(default: Any, help: str, kind: type | None = None, **rules: Any) -> A
     that do not change the rows, which may differ when a run resumes."""
     kind = kind or type(default)
     return dataclasses.field(default=default, metadata={"help": help, "kind": kind, **rules})
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,7 @@ def _checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:
             if str(value).lower() == choice.lower():
                 return choice
         choices = ", ".join(rules["choices"])
-        raise UsageError(f"{flag(name)} must be one of {choices}, not {value!r}.")
+        raise UsageError(f"{opt(name)} must be one of {choices}, not {value!r}.")
     if kind in (int, float):
         low, high = rules.get("low", -math.inf), rules.get("high", math.inf)
         wanted = numbers.Integral if kind is int else numbers.Real
@@ -83,7 +79,7 @@ def _checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:
             noun = "a whole number" if kind is int else "a number"
             span = f" from {low} to {high}" if high < math.inf else f" of at least {low}"
             span = span if low > -math.inf else ""
-            raise UsageError(f"{flag(name)} must be {noun}{span}, not {value!r}.")
+            raise UsageError(f"{opt(name)} must be {noun}{span}, not {value!r}.")
         return kind(value)
     if kind in (bool, str) and not isinstance(value, kind):
         raise UsageError(f"{name} must be a {kind.__name__}, not {value!r}.")
@@ -95,7 +91,7 @@ def positive_pair(name: str, value: Any, separator: str) -> tuple[int, int]:
     parts = value if isinstance(value, tuple | list) else str(value).lower().split(separator)
     texts = [str(part).strip() for part in parts]
     if len(texts) not in (1, 2) or not all(re.fullmatch("0*[1-9][0-9]{0,8}", t) for t in texts):
-        raise UsageError(f"{flag(name)} must be N or N{separator}M, both above 0, not {value!r}.")
+        raise UsageError(f"{opt(name)} must be N or N{separator}M, both above 0, not {value!r}.")
     return int(texts[0]), int(texts[-1])
 
 
@@ -124,15 +120,17 @@ class Pixels(Options):
     def _validate(self) -> None:
         self._set("size", positive_pair("size", self.size, "x"))
         if self.size[0] * self.size[1] > MAX_PIXELS:
-            raise UsageError(f"--size is past the limit of {MAX_PIXELS:,} pixels.")
+            raise UsageError(f"{opt('size')} is past the limit of {MAX_PIXELS:,} pixels.")
         self._set("encode", self.encode or ("png" if self.mode == "RGBA" else "jpeg"))
         self._set("fit", self.fit or ("none" if self.encode == "keep" else "crop"))
         if self.encode == "keep" and (self.fit != "none" or self.srgb):
-            change = "--srgb" if self.srgb else f"--fit {self.fit}"
-            raise UsageError(f"--encode keep stores the original bytes, so it cannot do {change}.")
+            change = f"{opt('srgb')}" if self.srgb else f"{opt('fit')} {self.fit}"
+            raise UsageError(
+                f"{opt('encode')} keep stores the original bytes, so it cannot do {change}."
+            )
         if self.encode in ("jpeg", "h264") and self.mode == "RGBA":
             name = "JPEG" if self.encode == "jpeg" else "H.264"
-            raise UsageError(f"{name} has no alpha: use --mode RGBA with png, webp or raw.")
+            raise UsageError(f"{name} has no alpha: use {opt('mode')} RGBA with png, webp or raw.")
 
     @property
     def one_size(self) -> bool:
@@ -167,9 +165,13 @@ class Run(Options):
 
     def _validate(self) -> None:
         if self.overwrite + self.append + self.update > 1:
-            raise UsageError("Choose one of --overwrite, --append and --update.")
+            raise UsageError(
+                f"Choose one of {opt('overwrite')}, {opt('append')} and {opt('update')}."
+            )
         if self.workers == 0 and self.address:
-            raise UsageError("--workers 0 runs in this process, so it takes no --address.")
+            raise UsageError(
+                f"{opt('workers')} 0 runs in this process, so it takes no {opt('address')}."
+            )
 
 
 @dataclass(frozen=True)
@@ -199,12 +201,15 @@ class Clips(Options):
     def _validate(self) -> None:
         self._set("frame_step", positive_pair("frame_step", self.frame_step, "-"))
         if self.frame_step[0] > self.frame_step[1]:
-            raise UsageError("--frame-step must give its lower end first.")
+            raise UsageError(f"{opt('frame_step')} must give its lower end first.")
         if self.fps and self.frame_step != (1, 1):
-            raise UsageError("Choose one of --fps and --frame-step.")
+            raise UsageError(f"Choose one of {opt('fps')} and {opt('frame_step')}.")
         if self.frames:
             if self.clip_len not in (1, Clips.clip_len):
-                raise UsageError("--frames takes single frames: count them with --clips-per-video.")
+                raise UsageError(
+                    f"{opt('frames')} takes single frames: count them with "
+                    f"{opt('clips_per_video')}."
+                )
             self._set("clip_len", 1)
         every = self.frames and self.clips_per_video is None
         self._set("sample", self.sample or ("all" if every else "uniform"))
@@ -228,7 +233,7 @@ class Download(Options):
 
     def _validate(self) -> None:
         if not self.user_agent.isprintable():
-            raise UsageError("--user-agent must be one line of text.")
+            raise UsageError(f"{opt('user_agent')} must be one line of text.")
 
 
 @dataclass(frozen=True)

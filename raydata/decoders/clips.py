@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydata.columns import Clip, Columns, H264Clip, Image, Value
-from raydata.core.errors import RaydataError, UsageError
+from raydata.core.errors import RaydataError, UsageError, opt
 from raydata.core.records import Reference, Row
 from raydata.core.seeds import Draws
 from raydata.decoders.decoder import SIZE_COLUMNS, checked_pixels
@@ -17,7 +17,7 @@ from raydata.media import clips, geometry, h264, scenes
 from raydata.media.encode import encode
 from raydata.media.pixels import CHANNELS, packed
 from raydata.sources.listing import NAME
-from raydata.sources.roles import END, START
+from raydata.sources.tables.roles import END, START
 
 _SCENE_COLUMNS: Columns = dict.fromkeys(("scene_start", "scene_end", "motion"), Value(pa.float64()))
 
@@ -30,12 +30,16 @@ class ClipDecoder(VideoDecoder):
     def configure(self, options: Mapping[str, Any]) -> None:
         super().configure(options)
         if self.pixels.encode == "keep" or self.pixels.srgb:
-            raise UsageError("--encode keep and --srgb are for images, not for videos.")
+            raise UsageError(
+                f"{opt('encode')} keep and {opt('srgb')} are for images, not for videos."
+            )
         if self.clips.random_crop and self.pixels.fit != "crop":
-            raise UsageError("--random-crop goes with --fit crop.")
+            raise UsageError(f"{opt('random_crop')} goes with {opt('fit')} crop.")
         if self.pixels.encode == "h264":
             if self.clips.frames:
-                raise UsageError("--frames writes images, and --encode h264 is for clips.")
+                raise UsageError(
+                    f"{opt('frames')} writes images, and {opt('encode')} h264 is for clips."
+                )
             h264.check_encoder()
 
     def own_columns(self) -> Columns:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from raydata.columns import Columns, Image
-from raydata.core.errors import UsageError
+from raydata.core.errors import UsageError, opt
 from raydata.core.options import Options, Pixels
 from raydata.core.records import Reference, Row
 from raydata.decoders.decoder import SIZE_COLUMNS, Decoder, caption_text, checked_pixels
@@ -15,7 +15,7 @@ from raydata.decoders.fetch import Fetched
 from raydata.media import geometry, image
 from raydata.media.encode import encode
 from raydata.media.pixels import CHANNELS
-from raydata.sources.sidecars import CAPTION_FILE
+from raydata.sources.metadata.sidecars import CAPTION_FILE
 
 # Between calls of the kernel, Python runs from a cold cache. A batch pays for that once.
 _BATCH_FILES = 16
@@ -35,7 +35,7 @@ class ImageDecoder(Decoder):
     def configure(self, options: Mapping[str, Any]) -> None:
         self.pixels = Pixels.pick(options)
         if self.pixels.encode == "h264":
-            raise UsageError("--encode h264 is for clips of videos, not for images.")
+            raise UsageError(f"{opt('encode')} h264 is for clips of videos, not for images.")
         # Straight to the stored JPEG, unless something needs the pixels on the way.
         self._transcodes = self.pixels.encode == "jpeg" and not self.transform
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from raydata.columns import Columns, Mask, Value
 from raydata.columns.targets import TARGET, TARGET_HEIGHT, TARGET_WIDTH, Depth, TargetImage
-from raydata.core.errors import BadInput, RaydataError, UsageError
+from raydata.core.errors import BadInput, RaydataError, UsageError, opt
 from raydata.core.options import Pixels
 from raydata.core.records import File, Reference, Row
 from raydata.decoders.decoder import checked_pixels
@@ -65,7 +65,9 @@ class PairDecoder(ImageDecoder):
 
     def columns(self, references: pa.Schema) -> Columns:
         if taken := set(self._target_columns()).intersection(references.names):
-            raise UsageError(f"--target makes a column {min(taken)}: rename the table's own.")
+            raise UsageError(
+                f"{opt('target')} makes a column {min(taken)}: rename the table's own."
+            )
         return super().columns(references)
 
     def load(self, reference: Reference) -> Payload:

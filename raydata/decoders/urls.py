@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.columns import Columns, Value
-from raydata.core.errors import BadInput, UsageError
+from raydata.core.errors import BadInput, UsageError, opt
 from raydata.core.options import Download, Pixels, Screening
 from raydata.core.records import Reference, Row
 from raydata.decoders.fetch import Fetched
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import geometry, image, privacy
-from raydata.sources.union import BOXES, HASH
+from raydata.sources.tables.union import BOXES, HASH
 from raydata.web.download import Downloader
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by their digests' digits
@@ -66,7 +66,9 @@ class UrlDecoder(ImageDecoder):
 
     def columns(self, references: pa.Schema) -> Columns:
         if BOXES in references.names and self.pixels.encode == "keep":
-            raise UsageError("--encode keep stores the original bytes, so it cannot blur boxes.")
+            raise UsageError(
+                f"{opt('encode')} keep stores the original bytes, so it cannot blur boxes."
+            )
         return super().columns(pa.schema(field for field in references if field.name != "url"))
 
     def fetch(self, references: list[Reference]) -> Fetched:

@@ -25,8 +25,8 @@ from raydata.decoders.fetch import Fetched
 from raydata.media.footage import Footage, FrameFolder, VideoFile
 from raydata.media.video import Scan
 from raydata.sources.listing import NAME, video_numbers
-from raydata.sources.roles import END, START
-from raydata.sources.sidecars import CAPTION_FILE
+from raydata.sources.metadata.sidecars import CAPTION_FILE
+from raydata.sources.tables.roles import END, START
 from raydata.sources.videos import FRAMES
 
 _USUAL_BYTES = 5_000_000  # of a video whose size is not known until it is downloaded

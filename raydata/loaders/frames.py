@@ -17,7 +17,7 @@ from raydata.loaders._pool import (
 )
 from raydata.media.footage import VideoFile
 from raydata.media.video import Miscounted
-from raydata.sources import walk
+from raydata.sources.files import walk
 
 __all__ = [
     "AsyncProcessPoolBatchIterator",

@@ -19,7 +19,7 @@ from raydata.core.errors import BadInput, UsageError, one_line
 from raydata.core.options import Download, Pixels
 from raydata.loaders._plain import naming
 from raydata.media import geometry, image, pixels
-from raydata.sources import walk
+from raydata.sources.files import walk
 from raydata.stages.text import TextEncoder
 from raydata.web.download import Downloader
 

@@ -16,10 +16,10 @@ from raydata.loaders._plain import naming
 from raydata.media import clips
 from raydata.media.footage import VideoFile
 from raydata.media.geometry import Window
-from raydata.sources import walk
-from raydata.sources.suffixes import VIDEOS
-from raydata.training.fallback import VideoFallback
-from raydata.training.view import View
+from raydata.sources.files import walk
+from raydata.sources.files.suffixes import VIDEOS
+from raydata.training.augment.view import View
+from raydata.training.dataset.fallback import VideoFallback
 
 __all__ = ["VideoDataset"]
 _VALIDATION_VIDEOS = 10

@@ -11,7 +11,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorPrimaries, Colorspace, ColorTrc, VideoReformatter
 
-from raydata.core.errors import BadInput, UsageError, one_line
+from raydata.core.errors import BadInput, UsageError, one_line, opt
 from raydata.media.geometry import check_size
 from raydata.media.pixels import packed, padded
 
@@ -26,7 +26,9 @@ _OWN_SIZE = re.compile(r"raydata (\d+)x(\d+)")  # in the file's comment
 
 def check_encoder() -> None:
     if _ENCODER not in av.codecs_available:
-        raise UsageError(f"--encode h264 needs a PyAV that has {_ENCODER}, as its wheels do.")
+        raise UsageError(
+            f"{opt('encode')} h264 needs a PyAV that has {_ENCODER}, as its wheels do."
+        )
 
 
 def frame_rate(times: Sequence[float]) -> float:

@@ -6,12 +6,19 @@ from collections.abc import Callable
 
 from raydata.core import storage
 from raydata.core.errors import OutageError, RaydataError, UsageError
-from raydata.pipeline import cluster, planner, retry
-from raydata.pipeline.edit import Edit, Result, apply_edit, check_some_written, resumable_receipts
-from raydata.pipeline.recipe import check_kernel
-from raydata.pipeline.repair import REPAIR_WANTED, repair
+from raydata.pipeline.changes import planner, retry
+from raydata.pipeline.changes.edit import (
+    Edit,
+    Result,
+    apply_edit,
+    check_some_written,
+    resumable_receipts,
+)
+from raydata.pipeline.changes.recipe import check_kernel
+from raydata.pipeline.changes.repair import REPAIR_WANTED, repair
+from raydata.pipeline.ray import cluster
 from raydata.pipeline.request import Request
-from raydata.pipeline.run import build_shards, check_bound
+from raydata.pipeline.scheduling import build_shards, check_bound
 from raydata.store.change import complete_commit, exclusive
 from raydata.store.folder import JOB, MANIFEST, PLAN, DatasetFolder
 from raydata.store.job import Job, Manifest

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.columns import Columns
-from raydata.core.errors import UsageError
+from raydata.core.errors import UsageError, opt
 from raydata.core.fingerprint import fingerprint, name_of
 from raydata.core.options import Options, Pixels, Run, Text, refuse_unknown
 from raydata.decoders.decoder import Decoder, Transform, decoder_for
 from raydata.media import kernel
-from raydata.pipeline import balance
+from raydata.pipeline import shard_sizes
 from raydata.sources.listing import Listing, Source, labelled
 from raydata.stages.stage import Stage, declared_columns
 from raydata.stages.text import TextStage
@@ -122,7 +122,7 @@ class Request:
         references = labelled(self.listing.schema.empty_table(), []).schema
         columns = _joined(self.listing.typed(self.decoder.columns(references)), self._added)
         if self.options.get("text_encoder") and "caption" not in columns:
-            raise UsageError("--text-encoder needs captions, and the inputs have none.")
+            raise UsageError(f"{opt('text_encoder')} needs captions, and the inputs have none.")
         for stage in self.stages:
             if lacking := [name for name in stage.inputs if name not in columns]:
                 raise UsageError(
@@ -148,12 +148,12 @@ class Request:
         """As `plan_more`, for references that have their labels."""
         if self.decoder.uneven:
             job = dataclasses.replace(job, shard_size=self.layout.shard_size or job.shard_size)
-            shards = balance.cut(tables, self.decoder, self.layout.shard_size)
+            shards = shard_sizes.cut(tables, self.decoder, self.layout.shard_size)
             return plan.extend(folder, job, shards)
         size = self.layout.shard_size or job.shard_size
         if not size:
             least, most = self.decoder.shard_sizes
-            head = next(groups := plan.regrouped(tables, most * balance.SHARDS_WANTED), None)
+            head = next(groups := plan.regrouped(tables, most * shard_sizes.SHARDS_WANTED), None)
             size = least if head is None else _shard_size(head, least, most)
             tables = itertools.chain([] if head is None else [head], groups)
         job = dataclasses.replace(job, shard_size=size)
@@ -174,7 +174,9 @@ def _joined(columns: Columns, added: Columns) -> Columns:
 def _shard_size(head: pa.Table, least: int, most: int) -> int:
     """From the inputs alone, so that any cluster cuts the same shards."""
     mean_bytes = pc.mean(head["size"]).as_py() or 1
-    size = min(-(-len(head) // balance.SHARDS_WANTED), int(_SOURCE_BYTES_PER_SHARD / mean_bytes))
+    size = min(
+        -(-len(head) // shard_sizes.SHARDS_WANTED), int(_SOURCE_BYTES_PER_SHARD / mean_bytes)
+    )
     return max(least, min(most, size))
 
 
@@ -183,7 +185,7 @@ def _stacked_pixels(values: dict[str, Any], format: str) -> dict[str, Any]:
     pixels = Pixels.pick(values)
     if pixels.encode == "raw" and not pixels.one_size and pixels.fit != "none":
         raise UsageError(
-            f"Raw {format.upper()} needs one size: use --fit crop, pad or stretch and let "
-            "small images be scaled up, or choose --encode jpeg or png."
+            f"Raw {format.upper()} needs one size: use {opt('fit')} crop, pad or stretch and let "
+            f"small images be scaled up, or choose {opt('encode')} jpeg or png."
         )
     return values

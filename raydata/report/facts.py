@@ -14,7 +14,7 @@ from raydata.columns.names import class_name
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Job, Manifest
 from raydata.store.reader import ROW
-from raydata.training.split import Part, Sides, Split
+from raydata.training.dataset.split import Part, Sides, Split
 
 Bars = list[tuple[str, float]]
 _EDGES = (0, 32, 64, 128, 256, 512, 1024, 2048, 4096)

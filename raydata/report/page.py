@@ -17,7 +17,7 @@ from raydata.store.census import census
 from raydata.store.folder import DatasetFolder, summary
 from raydata.store.matches import Matches
 from raydata.store.reader import ROW, SHARD, BlobReader, Place, read_index
-from raydata.training.cards import CACHED_SHARDS, Card, Cards, are_strips, spread
+from raydata.training.dataset.row_preview import CACHED_SHARDS, Card, Cards, are_strips, spread
 
 _SHEET = 48
 _EXAMPLES = 5

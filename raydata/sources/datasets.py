@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from raydata.columns.picture import Picture
 from raydata.core import storage
-from raydata.core.errors import UsageError
-from raydata.sources import walk
+from raydata.core.errors import UsageError, opt
+from raydata.sources.files import walk
 from raydata.sources.foreign import ImageLmdb, Img2Dataset
 from raydata.sources.listing import Listing, Source, StreamedListing, reference_table
 from raydata.store.folder import FAILURES, MANIFEST, META, DatasetFolder
@@ -25,7 +25,7 @@ def any_dataset(path: storage.PathLike, where: str | None = None) -> Source:
     if DatasetFolder(uri).exists(META):
         return OwnDataset(uri, where)
     if where is not None:
-        raise UsageError(f"--where needs a raydata dataset: convert {uri} without it first.")
+        raise UsageError(f"{opt('where')} needs a raydata dataset: convert {uri} without it first.")
     files = [file.name for file in walk.root(uri).files]
     if "data.mdb" in files or (len(files) == 1 and files[0].endswith((".mdb", ".lmdb"))):
         return ImageLmdb(uri)

@@ -11,13 +11,16 @@ import pyarrow.compute as pc
 
 from raydata.core import storage
 from raydata.core.api import public
-from raydata.core.errors import UsageError
-from raydata.sources import archives, listed, sidecars, splits, tables, tree, walk
-from raydata.sources.classes import class_map, class_numbers
-from raydata.sources.inputs import Inputs, kind_of
+from raydata.core.errors import UsageError, opt
+from raydata.sources import splits
+from raydata.sources.files import archives, walk
 from raydata.sources.listing import REFERENCE, FileListing, Source, given_paths
-from raydata.sources.roles import Roles, Rows, needs_a_table
-from raydata.sources.tree import Folder
+from raydata.sources.metadata import class_folders, lists, sidecars
+from raydata.sources.metadata.class_folders import Folder
+from raydata.sources.metadata.classes import class_map, class_numbers
+from raydata.sources.metadata.inputs import Inputs, kind_of
+from raydata.sources.tables import read
+from raydata.sources.tables.roles import Roles, Rows, needs_a_table
 
 Classes = storage.PathLike | Iterable[str] | None
 Lists = storage.PathLike | Sequence[storage.PathLike] | None
@@ -133,7 +136,7 @@ class FolderSource(Source):
         lists = [list] if isinstance(list, str | os.PathLike) else list or ()
         self._lists = [storage.locate(path) for path in lists]
         if class_depth is not None and type(class_depth) is not int:
-            raise UsageError(f"--class-depth must be a whole number, not {class_depth!r}.")
+            raise UsageError(f"{opt('class_depth')} must be a whole number, not {class_depth!r}.")
         self._class_depth = class_depth
         self._roles = Roles(path_col, label_col, caption_col, group_col, split_col, label_type)
 
@@ -151,10 +154,10 @@ class FolderSource(Source):
         if not len(table):
             raise self._nothing_found(inputs)
         if self.reading == 1:
-            meaning = tree.first_folders(folders)
+            meaning = class_folders.first_folders(folders)
         else:
             sizes = pc.value_counts(table[_FOLDER]).to_pylist()
-            meaning = tree.meaning(
+            meaning = class_folders.meaning(
                 {folders[size["values"]]: size["counts"] for size in sizes},
                 self.paths,
                 class_depth if self._class_depth is None else self._class_depth,
@@ -172,7 +175,7 @@ class FolderSource(Source):
             inputs.understood["wrapper"] = f"{meaning.wrapper}/ (--class-depth 1 makes it a class)"
         return inputs
 
-    def _note_classes(self, inputs: Inputs, meaning: tree.Meaning) -> None:
+    def _note_classes(self, inputs: Inputs, meaning: class_folders.Meaning) -> None:
         classes = {step.name for step in meaning.classes.values()}
         depths = sorted({step.depth for step in meaning.classes.values()})
         has_choice = any(len(folder.parts) > 1 for folder in meaning.classes)
@@ -184,9 +187,9 @@ class FolderSource(Source):
             f.source for f, step in meaning.classes.items() if step.depth == 1 and not f.archive
         }
         for source in (self.paths[number] for number in sorted(plain)):
-            empty = tree.empty_folders(source, classes)
+            empty = class_folders.empty_folders(source, classes)
             if splits.usual_name(source.rpartition("/")[2]):
-                classes |= {*empty, *tree.classes_of_other_splits(source, classes)}
+                classes |= {*empty, *class_folders.classes_of_other_splits(source, classes)}
             elif empty:
                 inputs.warnings.append(f"the folder {empty[0]} is empty, and so is no class")
         inputs.classes = sorted(classes)
@@ -208,11 +211,11 @@ class FolderSource(Source):
         """Apply the first kind of table that there is."""
         rows = Rows(self._roles, spans, self.reading, reserved, class_numbers(self._classes))
         if self._lists:
-            lists = self._lists if self.reading > 1 else self._lists[-1:]  # which took the last
-            listed.apply_lists(inputs, lists, rows)
+            uris = self._lists if self.reading > 1 else self._lists[-1:]  # which took the last
+            lists.apply_lists(inputs, uris, rows)
         elif self.reading > 1 and not any(read(inputs, rows) for read in _FOUND_TABLES):
             needs_a_table(self._roles)
-            is_table = (k for k in inputs.others if tables.format_of(k) in (".csv", ".tsv"))
+            is_table = (k for k in inputs.others if read.format_of(k) in (".csv", ".tsv"))
             if "labels" not in inputs.understood and (table := min(is_table, default=None)):
                 inputs.understood["labels"] = f"none; if {table} holds them, give it as --list"
 
@@ -231,4 +234,4 @@ class FolderSource(Source):
         )
 
 
-_FOUND_TABLES = (listed.apply_metadata, sidecars.apply_sidecars)
+_FOUND_TABLES = (lists.apply_metadata, sidecars.apply_sidecars)

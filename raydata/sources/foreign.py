@@ -9,7 +9,7 @@ import pyarrow as pa
 from raydata.core import storage
 from raydata.core.errors import UsageError, one_line
 from raydata.core.records import Member
-from raydata.sources import archives, walk
+from raydata.sources.files import archives, walk
 from raydata.sources.listing import (
     FileListing,
     Listing,
@@ -18,7 +18,7 @@ from raydata.sources.listing import (
     carried_name,
     reference_table,
 )
-from raydata.sources.tables import Table
+from raydata.sources.tables.read import Table
 from raydata.store.layout import Layout
 
 _IMAGES = ("jpg", "png", "webp")

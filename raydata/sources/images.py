@@ -3,12 +3,13 @@
 from raydata.columns.boxes import BOX_TYPES
 from raydata.core import storage
 from raydata.core.api import public
-from raydata.core.errors import UsageError
-from raydata.sources import sidecars, suffixes
-from raydata.sources.classes import class_numbers
+from raydata.core.errors import UsageError, opt
+from raydata.sources.files import suffixes
 from raydata.sources.folders import Classes, FolderSource, Lists, OtherFiles, entries, with_suffix
 from raydata.sources.listing import Listing
-from raydata.sources.voc_lists import apply_voc_lists
+from raydata.sources.metadata import sidecars
+from raydata.sources.metadata.classes import class_numbers
+from raydata.sources.metadata.voc_lists import apply_voc_lists
 from raydata.store.layout import Layout
 
 BOX_FRAMES = ("stored", "upright")
@@ -67,10 +68,12 @@ class ImageFolder(FolderSource):
             label_type=label_type,
         )
         if box_frame is not None and (boxes is None or box_frame not in BOX_FRAMES):
-            raise UsageError(f"--box-frame goes with --boxes, and is {' or '.join(BOX_FRAMES)}.")
+            raise UsageError(
+                f"{opt('box_frame')} goes with {opt('boxes')}, and is {' or '.join(BOX_FRAMES)}."
+            )
         if boxes is not None and (label_col or label_type or class_depth):
             raise UsageError(
-                "With --boxes, the classes are those of the boxes, and of nothing else."
+                f"With {opt('boxes')}, the classes are those of the boxes, and of nothing else."
             )
         self._boxes = None if boxes is None else storage.locate(boxes)
         self._box_frame = box_frame
@@ -83,7 +86,9 @@ class ImageFolder(FolderSource):
         found = with_suffix(entries(self.paths, self._members), suffixes.IMAGES, others.add)
         inputs = self._inputs(found, others)
         if self._boxes:
-            from raydata.sources.boxes.attach import apply_boxes  # YAML and XML slow the start
+            from raydata.sources.metadata.boxes.attach import (
+                apply_boxes,  # YAML and XML slow the start
+            )
 
             apply_boxes(inputs, self._boxes, class_numbers(self._classes), self._box_frame)
         elif 2 * inputs.passed_over[".xml"] > len(inputs.table):

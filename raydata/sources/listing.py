@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from raydata.columns import BOX_LABELS, Columns, LabelSet, Number, Value, for_field
 from raydata.core import seeds
-from raydata.core.errors import BadInput, UsageError
-from raydata.core.options import flag
+from raydata.core.errors import BadInput, UsageError, opt
 from raydata.core.records import File, Reference
 from raydata.sources.shuffle import shuffled
 from raydata.store.job import READING
@@ -255,8 +254,8 @@ class Source(ABC):
         given = [name for name, value in options.items() if value is not None]
         if given and self.reading == 1:
             raise UsageError(
-                f"An earlier raydata, which had no {flag(given[0])}, built this dataset; use "
-                "--overwrite to replace it, or another --out."
+                f"An earlier raydata, which had no {opt(given[0])}, built this dataset; use "
+                f"{opt('overwrite')} to replace it, or another {opt('out')}."
             )
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydata.core import storage
-from raydata.core.errors import UsageError
+from raydata.core.errors import UsageError, opt
 from raydata.core.options import Options, option
-from raydata.sources.text import read_text
+from raydata.sources.files.text import read_text
 
 _TOKEN = r"#[0-9a-fA-F]{6}|[0-9]+"
 _HOW = "write VALUE=CLASS, #RRGGBB=CLASS or R G B CLASS"
@@ -31,7 +31,10 @@ class Masks(Options):
 
     def _validate(self) -> None:
         if self.target != "mask" and (self.mask_map is not None or self.mask_ignore != 255):
-            raise UsageError(f"--mask-map and --mask-ignore are not for --target {self.target}.")
+            raise UsageError(
+                f"{opt('mask_map')} and {opt('mask_ignore')} are not for {opt('target')} "
+                f"{self.target}."
+            )
         if self.mask_map is not None:
             self._set("mask_map", mask_map(self.mask_map))
 
@@ -48,9 +51,9 @@ def mask_map(given: Any) -> dict[str, int]:
     for entry in entries:
         key, index = _entry(entry)
         if found.setdefault(key, index) != index:
-            raise UsageError(f"--mask-map gives {key} two classes.")
+            raise UsageError(f"{opt('mask_map')} gives {key} two classes.")
     if len({key.startswith("#") for key in found}) != 1:
-        raise UsageError(f"--mask-map needs either values or colours: {_HOW}.")
+        raise UsageError(f"{opt('mask_map')} needs either values or colours: {_HOW}.")
     return found
 
 
@@ -75,4 +78,4 @@ def _entry(text: str) -> tuple[str, int]:
             return keys[0].lower() if keys[0][0] == "#" else str(int(keys[0])), int(index)
         if len(keys) == 3 and all(key.isdigit() and int(key) < 256 for key in keys):
             return f"#{bytes(map(int, keys)).hex()}", int(index)
-    raise UsageError(f"--mask-map cannot read {text.strip(', ')!r}: {_HOW}.")
+    raise UsageError(f"{opt('mask_map')} cannot read {text.strip(', ')!r}: {_HOW}.")

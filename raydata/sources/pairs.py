@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from raydata.core import storage
 from raydata.core.api import public
-from raydata.core.errors import UsageError
-from raydata.sources import suffixes, walk
+from raydata.core.errors import UsageError, opt
+from raydata.sources.files import suffixes, walk
 from raydata.sources.folders import (
     Classes,
     Entry,
@@ -17,10 +17,10 @@ from raydata.sources.folders import (
     entries,
     with_suffix,
 )
-from raydata.sources.inputs import kind_of
 from raydata.sources.listing import Listing
-from raydata.sources.sidecars import companions
-from raydata.sources.voc_lists import apply_voc_lists
+from raydata.sources.metadata.inputs import kind_of
+from raydata.sources.metadata.sidecars import companions
+from raydata.sources.metadata.voc_lists import apply_voc_lists
 from raydata.store.layout import Layout
 
 MASK_FILE = "__mask"  # or any other target
@@ -111,8 +111,8 @@ class PairFolders(FolderSource):
         inputs = self._inputs(with_masks(), others, class_depth=0 if are_cities else None)
         if not wanted:
             raise UsageError(
-                f"No mask is named like an image ({min(images).key}, {min(masks).key}); "
-                "give --mask-suffix or --image-suffix."
+                f"No mask is named like an image ({min(images).key}, {min(masks).key}); give "
+                f"{opt('mask_suffix')} or {opt('image_suffix')}."
             )
         if naming.masks == _CITYSCAPES.masks:
             inputs.understood["masks"] = "Cityscapes' labelIds (--mask-suffix chooses others)"
@@ -155,7 +155,8 @@ class PairFolders(FolderSource):
         named = [image for image in images if _ends_with(image, naming.image)]
         if images and not named:
             raise UsageError(
-                f"No image's name ends with --image-suffix {naming.image}, as in {min(images).key}."
+                f"No image's name ends with {opt('image_suffix')} {naming.image}, as in "
+                f"{min(images).key}."
             )
         others.counts["images without the suffix"] = len(images) - len(named)
         return named, masks, naming

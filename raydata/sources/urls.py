@@ -10,11 +10,9 @@ import pyarrow.compute as pc
 
 from raydata.core import storage
 from raydata.core.api import public
-from raydata.core.errors import UsageError
-from raydata.core.options import Clips, Screening, flag
-from raydata.sources import tables, walk
-from raydata.sources.cells import PROBLEM
-from raydata.sources.labels import check_label_type
+from raydata.core.errors import UsageError, opt
+from raydata.core.options import Clips, Screening
+from raydata.sources.files import walk
 from raydata.sources.listing import (
     NAME,
     Listing,
@@ -23,7 +21,10 @@ from raydata.sources.listing import (
     given_paths,
     reference_table,
 )
-from raydata.sources.union import Named, Union
+from raydata.sources.tables import read
+from raydata.sources.tables.cells import PROBLEM
+from raydata.sources.tables.labels import check_label_type
+from raydata.sources.tables.union import Named, Union
 from raydata.store.layout import Layout
 
 FROM_TABLE = "__from_table"
@@ -72,9 +73,9 @@ class UrlTable(Source):
     ) -> None:
         if videos and (image_col or bbox_col):
             name = "image_col" if image_col else "bbox_col"
-            raise UsageError(f"{flag(name)} is for images, so it does not go with --videos.")
+            raise UsageError(f"{opt(name)} is for images, so it does not go with {opt('videos')}.")
         if no_spans and not videos:
-            raise UsageError("--no-spans goes with --videos.")
+            raise UsageError(f"{opt('no_spans')} goes with {opt('videos')}.")
         self._videos, self._spans = videos, videos and not no_spans
         if videos:
             self.kind = "video-urls"
@@ -97,13 +98,13 @@ class UrlTable(Source):
         for field in dataclasses.fields(Screening if self._videos else Clips):
             if field.name in options:
                 how = "is for images, so it does not go with" if self._videos else "goes with"
-                raise UsageError(f"{flag(field.name)} {how} --videos.")
+                raise UsageError(f"{opt(field.name)} {how} {opt('videos')}.")
 
     def scan(self, layout: Layout) -> Listing:
         if self._named.image_col and layout.shuffle is not None:
             raise UsageError(
-                "--image-col reads tables in order: build without --shuffle, then use "
-                "`raydata convert --shuffle`."
+                f"{opt('image_col')} reads tables in order: build without {opt('shuffle')}, then "
+                "use `raydata convert --shuffle`."
             )
         options = dataclasses.asdict(self._named)
         self.check_reading({n: options[n] for n in ("label_type", "group_col", "split_col")})
@@ -135,9 +136,9 @@ class UrlTable(Source):
         for path in self.paths:
             files = sorted(walk.root(path).files)
             if [file.source for file in files] != [path]:  # a file named outright may be any text
-                files = [f for f in files if tables.format_of(f.name) in tables.SUFFIXES]
-                if any(tables.format_of(file.name) == ".parquet" for file in files):
-                    files = [file for file in files if tables.format_of(file.name) == ".parquet"]
+                files = [f for f in files if read.format_of(f.name) in read.SUFFIXES]
+                if any(read.format_of(file.name) == ".parquet" for file in files):
+                    files = [file for file in files if read.format_of(file.name) == ".parquet"]
             if not files:
                 raise UsageError(f"Found no tables in {path}.")
             found |= {file.source: file for file in files}

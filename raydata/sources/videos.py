@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from raydata.core import storage
 from raydata.core.api import public
-from raydata.core.errors import UsageError
-from raydata.sources import archives, frames, sidecars, suffixes, walk
+from raydata.core.errors import UsageError, opt
+from raydata.sources.files import archives, frames, suffixes, walk
 from raydata.sources.folders import (
     Classes,
     Entry,
@@ -22,6 +22,7 @@ from raydata.sources.folders import (
     with_suffix,
 )
 from raydata.sources.listing import NAME, Listing
+from raydata.sources.metadata import sidecars
 from raydata.store.layout import Layout
 
 FRAMES = "__frames"  # the files of a folder of frames, in order
@@ -73,13 +74,13 @@ class VideoFolder(FolderSource):
         )
         if per_class is not None and (not isinstance(per_class, int) or per_class < 1):
             raise UsageError(
-                f"--per-class must be a whole number of at least 1, not {per_class!r}."
+                f"{opt('per_class')} must be a whole number of at least 1, not {per_class!r}."
             )
         if frame_pattern is not None and (
             not isinstance(frame_pattern, str) or not frame_pattern or "/" in frame_pattern
         ):
             raise UsageError(
-                "--frame-pattern must be a pattern for file names, such as 'img_*.jpg', "
+                f"{opt('frame_pattern')} must be a pattern for file names, such as 'img_*.jpg', "
                 f"not {frame_pattern!r}."
             )
         self._per_class, self._pattern, self._no_spans = per_class, frame_pattern, no_spans

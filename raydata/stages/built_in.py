@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raydata.core.errors import UsageError
+from raydata.core.errors import UsageError, opt
 from raydata.stages.image import image_stages
 from raydata.stages.stage import Stage
 from raydata.stages.stats import StatsStage
@@ -17,6 +17,6 @@ def stages_for(options: Mapping[str, Any], job: Job) -> list[Stage]:
         return image_stages(options["image_encoder"], job, options.get("embedding_col"))
     if "text_encoder" in options:
         if "caption" not in job.columns:
-            raise UsageError("--text-encoder needs captions, and the dataset has none.")
+            raise UsageError(f"{opt('text_encoder')} needs captions, and the dataset has none.")
         return [TextStage(options["text_encoder"])]
     return [StatsStage(job)]

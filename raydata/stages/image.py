@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from raydata.columns import Clip, ColumnType, Image, Tensor, Viewport, first_of
 from raydata.core.ahead import map_ahead
-from raydata.core.errors import UsageError, one_line
+from raydata.core.errors import UsageError, one_line, opt
 from raydata.core.fingerprint import fingerprint
 from raydata.core.records import Row
 from raydata.media.pixels import packed
@@ -157,7 +157,9 @@ def image_stages(name: str, job: Job, column: str | None = None) -> list[Stage]:
     """The embedding, and with a CLIP-like model and captions, the score. They are two stages so
     that a corrected caption costs no second pass over its picture."""
     if not (picture := first_of(job.columns, Image, Clip)):
-        raise UsageError("--image-encoder needs a column of images or clips, and there is none.")
+        raise UsageError(
+            f"{opt('image_encoder')} needs a column of images or clips, and there is none."
+        )
     model, embedding = VisionModel(name, "cpu"), column or IMAGE_EMBEDDING
     try:
         (blank,) = model.embed(model.preprocess([np.zeros((224, 224, 3), np.uint8)]))

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from raydata.core.errors import UsageError
+from raydata.core.errors import UsageError, opt
 from raydata.core.options import Options, option
 from raydata.store.formats import FORMATS
 from raydata.store.formats.base import LMDB_KEY
@@ -22,8 +22,8 @@ class Layout(Options):
     def _validate(self) -> None:
         if not re.fullmatch(r"[^{}]{0,200}\{0?(:(0?\d{1,2})?d?)?\}[^{}]{0,200}", self.lmdb_key):
             raise UsageError(
-                "--lmdb-key needs one place for the index, as in '256-{:05d}', "
-                f"not {self.lmdb_key!r}."
+                f"{opt('lmdb_key')} needs one place for the index, as in '256-{{:05d}}', not "
+                f"{self.lmdb_key!r}."
             )
         if self.lmdb_key != Layout.lmdb_key and self.format != "lmdb":
-            raise UsageError("--lmdb-key goes with --format lmdb.")
+            raise UsageError(f"{opt('lmdb_key')} goes with {opt('format')} lmdb.")

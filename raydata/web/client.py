@@ -15,7 +15,7 @@ from datetime import UTC
 import aiohttp
 from yarl import URL
 
-from raydata.core.errors import BadInput, OutageError, one_line
+from raydata.core.errors import BadInput, OutageError, one_line, opt
 from raydata.core.options import Download
 from raydata.core.storage.scratch import ScratchFile
 from raydata.web.addresses import PrivateAddress, is_public, public_socket
@@ -141,7 +141,7 @@ class Client:
             return BadInput("bad_url", one_line(error))
         if code in _EXHAUSTED:
             return OutageError(
-                f"This machine is out of sockets ({one_line(cause)}); lower --connections."
+                f"This machine is out of sockets ({one_line(cause)}); lower {opt('connections')}."
             )
         proxy_is_down = proxied and isinstance(error, aiohttp.ClientConnectorError)
         timeout = isinstance(error, TimeoutError)

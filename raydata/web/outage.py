@@ -4,7 +4,7 @@ import os
 import socket
 import ssl
 
-from raydata.core.errors import OutageError
+from raydata.core.errors import OutageError, opt
 
 Address = tuple[str, int]
 _WITNESSES = 4
@@ -12,7 +12,7 @@ _STREAK = 64
 _MANY_HOSTS = 8
 _MANY_LINKS = 32
 _WRONG_NAME = (62, 64)  # OpenSSL's codes for a certificate that we trust, but of another host
-_HINT = "(--ignore-outage records the links as failed instead)"
+_HINT = f"({opt('ignore_outage')} records the links as failed instead)"
 
 
 class OutageWatch:

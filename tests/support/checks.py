@@ -6,8 +6,8 @@ from collections import defaultdict
 import pyarrow.parquet as pq
 
 from raydata.core.errors import BadInput
-from raydata.pipeline.outcomes import outcomes
 from raydata.pipeline.request import Request
+from raydata.pipeline.workers.outcomes import outcomes
 from raydata.sources.listing import as_records, labelled
 
 

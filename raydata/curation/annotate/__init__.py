@@ -1,0 +1,1 @@
+"""This package adds, corrects and drops the columns of a finished dataset."""

@@ -1,0 +1,39 @@
+"""The options of `annotate`, apart from its work, so that `--help` is quick."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from raydata.core.errors import UsageError, opt
+from raydata.core.options import Options, option
+
+
+@dataclass(frozen=True)
+class Annotating(Options):
+    """Which columns are added."""
+
+    stats: bool = option(False, "add sharpness, brightness, contrast and a perceptual hash")
+    image_encoder: str | None = option(
+        None, "add each picture's embedding by this Hugging Face model", str, metavar="NAME"
+    )
+    embedding_col: str | None = option(
+        None, "the column for that embedding (default: image_embedding)", str, metavar="NAME"
+    )
+    text_encoder: str | None = option(
+        None, "add each caption's output of this T5 encoder", str, metavar="NAME"
+    )
+    table: Any = option(None, "add or correct this table's columns, by key", object, metavar="FILE")
+    key_col: str | None = option(None, "its column of keys (default: key)", str, metavar="NAME")
+    replace: bool = option(False, "make columns that exist afresh")
+    drop: Any = option(None, "remove these annotated columns", object, metavar="A,B")
+
+    def _validate(self) -> None:
+        for name, needs in (("embedding_col", "image_encoder"), ("key_col", "table")):
+            if getattr(self, name) and not getattr(self, needs):
+                raise UsageError(f"{opt(name)} goes with {opt(needs)}.")
+        self._set("drop", [self.drop] if isinstance(self.drop, str) else list(self.drop or ()))
+
+    def built_in(self) -> list[dict[str, Any]]:
+        """The options of each built-in stage that is asked for."""
+        groups = [["stats"], ["image_encoder", "embedding_col"], ["text_encoder"]]
+        chosen = [{n: getattr(self, n) for n in group if getattr(self, n)} for group in groups]
+        return list(filter(None, chosen))

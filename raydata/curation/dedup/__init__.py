@@ -1,0 +1,1 @@
+"""This package finds and marks the rows that are copies of others."""

@@ -1,0 +1,1 @@
+"""This package writes a dataset's rows as ordinary files."""

@@ -1,0 +1,1 @@
+"""This package changes a dataset that exists: it appends, updates, retries and repairs."""

@@ -1,0 +1,74 @@
+"""Refuse a request whose options, transform or stages differ from a dataset's."""
+
+import functools
+import inspect
+from typing import Any
+
+from raydata.core import seeds
+from raydata.core.errors import UsageError, opt
+from raydata.media import kernel
+from raydata.pipeline.request import Request
+from raydata.sources.listing import FileListing
+from raydata.store.job import Job
+
+ADVICE = f"use {opt('overwrite')} to replace it, or another {opt('out')}."
+
+
+def check_recipe(request: Request, old: Job, uri: str) -> None:
+    new = request.new_job
+    if old.kind != new.kind:
+        raise UsageError(f"{uri} holds a dataset of {old.kind}, not {new.kind}; {ADVICE}")
+    was = {"stages": None, "where": None, "target": "mask", "scenes": False, **old.options}
+    if request.transform and was.get("transform") == _version_1_identity(request.transform):
+        was["transform"] = new.options["transform"]
+    # Where inputs are compared one by one, that covers the limit.
+    if isinstance(request.listing, FileListing) or request.run.update:
+        was.pop("limit", None)
+    for name, value in {"stages": None, "where": None, **new.options}.items():
+        if was.get(name, value) == value:
+            continue
+        if name in ("transform", "stages"):
+            raise UsageError(
+                f"{uri} was built with {name} {_shown(was[name])}, not {_shown(value)}: the code "
+                f"or a value that it uses differs; {ADVICE}"
+            )
+        raise UsageError(
+            f"{uri} was built with {opt(name)} {_shown(was[name])}, not {_shown(value)}; {ADVICE}"
+        )
+    if request.source.fixes_classes and old.classes != new.classes[: len(old.classes)]:
+        raise UsageError(f"{uri} was built with another label map; {ADVICE}")
+
+
+def check_kernel(job: Job, uri: str) -> None:
+    if job.kernel and not kernel.available():
+        raise UsageError(
+            f"{uri} was built with the native JPEG kernel, which this raydata lacks: install it "
+            f"again with a C compiler, or {ADVICE}"
+        )
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return (", " if all(isinstance(v, str) for v in value) else "x").join(map(str, value))
+    return "unset" if value is None else str(value)
+
+
+def _version_1_identity(transform: Any) -> str:
+    """What format version 1 recorded of a transform: its source, and its plain settings."""
+    plain = (int, float, str, bool, tuple, type(None))
+    settings: list[Any] = []
+    while isinstance(transform, functools.partial):
+        settings += [*transform.args, *transform.keywords.values()]
+        transform = transform.func
+    if inspect.isfunction(transform):
+        settings += [cell.cell_contents for cell in transform.__closure__ or ()]
+    elif not inspect.isroutine(transform):
+        settings += getattr(transform, "__dict__", {}).values()
+        transform = type(transform)
+    try:
+        code = inspect.getsource(transform)
+    except (OSError, TypeError):
+        code = ""
+    shown = [repr(value) for value in settings if isinstance(value, plain)]
+    digest = seeds.hashed(code, *(text for text in shown if " at 0x" not in text))
+    return f"{transform.__qualname__} ({digest:016x})"

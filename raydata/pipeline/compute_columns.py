@@ -1,0 +1,218 @@
+"""Run a stage over the rows of a finished dataset that lack its columns.
+
+The stage's own actors read the shards, so no picture crosses Ray's object store. Each leaves a note
+for every shard that it has done, by which a run that was stopped resumes.
+"""
+
+import contextlib
+import functools
+import uuid
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from raydata.columns.conventions import KEY
+from raydata.core import storage
+from raydata.core.fingerprint import fingerprint
+from raydata.core.options import Run
+from raydata.pipeline.progress_bar import ProgressBar
+from raydata.pipeline.scheduling import running
+from raydata.pipeline.workers.entries import Entry
+from raydata.pipeline.workers.runner import MANY_SHARDS, Progress, Runner, ShardWork
+from raydata.pipeline.workers.stage_runner import UNWANTED, StageRunner
+from raydata.stages.stage import Stage
+from raydata.store.annotations import (
+    ColumnChange,
+    Inputs,
+    held_values,
+    places_of,
+    still_true,
+    write_column,
+)
+from raydata.store.change import PROGRESS
+from raydata.store.folder import DatasetFolder, part
+from raydata.store.job import Manifest, Receipt
+from raydata.store.reader import BlobReader, check_shard, read_index
+
+_TICK_SECONDS = 2  # of work between two reports, roughly
+_SPARSE = 0.05  # below this share of a remote shard's rows, they are read by byte range
+
+
+@dataclass
+class Filled:
+    """What a stage did."""
+
+    rows: int = 0  # that got values in this run
+    resumed: int = 0  # that got them in a run that was stopped
+    unwanted: int = 0  # whose `keep` was False
+    failures: Counter[str] = field(default_factory=Counter)  # rows that still have no value
+    example: str = ""  # of a failure
+
+
+@dataclass(frozen=True)
+class FillWork(ShardWork):
+    folder: DatasetFolder  # the change
+    stages: tuple[Stage, ...]  # just one
+    run: str
+    dataset: DatasetFolder
+    manifest: Manifest  # in which the stage's columns are declared
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.stages[0].columns)
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.dataset, self.manifest, self.names[0])
+
+    def runner(self, node: str = "local", alarm: bool = True) -> Runner:
+        return ShardFiller(self)
+
+    def estimated_seconds(self, shards: list[int]) -> float:
+        return self.stages[0].seconds_per_row * sum(self.manifest.shards[n].rows for n in shards)
+
+    def may_fork(self) -> bool:
+        built_in = bool(self.manifest.annotations[self.names[0]].options)
+        return built_in and not (self.stages[0].takes_any_gpu or self.folder.remote)
+
+    def note(self, number: int) -> str:
+        return part(number, ".json", f"{PROGRESS}/{fingerprint(self.names)}")
+
+    def state(self, number: int) -> str:
+        """A digest of all that decides a shard's new files, which its note must have."""
+        shard, annotation = self.manifest.shards[number], self.manifest.annotations[self.names[0]]
+        files = [shard.annotations.get(name) for name in (*self.names, *annotation.inputs)]
+        checksums = [file and (file.sha256, file.index_sha256) for file in files]
+        return fingerprint([annotation.made_by, shard.sha256, shard.index_sha256, checksums])
+
+    def receipt(self, number: int) -> Receipt | None:
+        """Its `annotations` are the new files, and `written` counts the rows that were computed."""
+        with contextlib.suppress(ValueError):
+            note = self.folder.read_json(self.note(number))
+            if note and note["state"] == self.state(number):
+                return Receipt.from_json(note)
+        return None
+
+    def ticks(self, number: int) -> range:
+        """After how many rows a shard reports. Ray wants as many reports from a retry."""
+        step = max(1, int(_TICK_SECONDS / self.stages[0].seconds_per_row))
+        many = len(self.manifest.shards) >= MANY_SHARDS
+        return range(0) if many else range(step, self.manifest.shards[number].rows, step)
+
+
+class ShardFiller:
+    def __init__(self, work: FillWork) -> None:
+        self._work, (stage,) = work, work.stages
+        made = {name: work.manifest.annotations[name].kind for name in work.names}
+        self._stage = StageRunner(stage, work.inputs.manifest.job.columns | made, drops=False)
+
+    def __call__(self, number: int) -> Iterator[Progress]:
+        work, ticks = self._work, deque(self._work.ticks(number))
+        work.check_alive()
+        if not work.receipt(number):
+            for position in self._fill(number):
+                while ticks and ticks[0] <= position:
+                    yield Progress(number, ticks.popleft())
+        yield from (Progress(number, done) for done in ticks)
+        receipt = work.receipt(number)
+        assert receipt
+        yield Progress(number, receipt.rows, receipt.failures, receipt)
+
+    def _fill(self, number: int) -> Iterator[int]:
+        """Write a shard's files, and then its note. Yields how far it has come."""
+        work, dataset, manifest = self._work, self._work.dataset, self._work.manifest
+        # A second copy of a model is costly, and one death is usually a lost node.
+        isolate = work.begin(number, 0) >= 2
+        digests = work.inputs.digests(number)
+        valid = {n: still_true(dataset, manifest, number, n, digests) for n in work.names}
+        values = {n: held_values(dataset, manifest, number, n, places_of(valid[n])) for n in valid}
+        due = np.flatnonzero(~np.all(list(valid.values()), axis=0))
+        failures: Counter[str] = Counter()
+        unwanted, example = 0, ""
+        for entry in self._stage.run(self._entries(number, due), defaultdict(float), isolate):
+            if entry.row is None:
+                failures[entry.reason] += 1
+                example = f"{entry.key}: {entry.message}"
+                continue
+            unwanted += UNWANTED in entry.row
+            for name, has in valid.items():
+                if not has[entry.input]:
+                    values[name][entry.input], has[entry.input] = entry.row[name], True
+            yield entry.input
+        keys, files = read_index(dataset, manifest, number, [KEY])[KEY], {}
+        work.check_alive()
+        with work.writing():
+            work.folder.delete(work.note(number))  # that of another stage, whose files now go
+            for name, has in valid.items():
+                kind, inputs = manifest.annotations[name].kind, pc.if_else(has, digests, None)
+                own = write_column(work.folder, name, kind, number, keys, values[name], inputs)
+                files[name] = own
+            counts = {"written": len(due) - failures.total(), "failures": dict(failures)}
+            receipt = replace(manifest.shards[number], annotations=files).to_json() | counts
+            more = {"state": work.state(number), "unwanted": unwanted, "example": example}
+            work.folder.write_json(work.note(number), receipt | more)
+            work.folder.delete(work.marker(number))
+
+    def _entries(self, number: int, due: np.ndarray) -> Iterator[Entry]:
+        inputs = self._work.inputs
+        spec, shard = inputs.manifest.job.spec, inputs.manifest.shards[number]
+        beside = (n for name in inputs.names for n in spec.columns[name].index_columns)
+        names = [name for name in (KEY, *inputs.names, *beside) if name in spec.columns]
+        rows = read_index(inputs.folder, inputs.manifest, number, names).take(due).to_pylist()
+        blobs = [name for name in inputs.names if name in spec.blobs]
+        reader = BlobReader(inputs.folder, spec, [shard], len(due) >= _SPARSE * shard.rows)
+        if rows and not reader.has_digests(rows[0], blobs):
+            check_shard(inputs.folder, shard)
+        for position, row in zip(due.tolist(), rows, strict=True):
+            yield Entry(position, row[KEY], shard.file, row | reader.read_all([row], blobs)[0])
+
+
+def shards_to_fill(columns: ColumnChange, stage: Stage) -> list[int]:
+    """Those in which a row may lack one of the stage's declared columns."""
+
+    def lacks(shard: Receipt, name: str) -> bool:
+        file = shard.annotations.get(name)
+        return not file or file.filled < shard.rows or columns.inputs_changed(name, shard.number)
+
+    shards = columns.manifest.shards
+    return [s.number for s in shards if s.rows and any(lacks(s, name) for name in stage.columns)]
+
+
+def fill(
+    columns: ColumnChange,
+    stage: Stage,
+    run: Run,
+    check_lock: Callable[[], None],
+    only: Collection[int] | None = None,
+) -> Filled:
+    """Compute the stage's declared columns where they are missing, in all shards or `only` some."""
+    shards = [number for number in shards_to_fill(columns, stage) if only is None or number in only]
+    manifest = columns.manifest
+    work = FillWork(columns.change.folder, (stage,), uuid.uuid4().hex, columns.preview, manifest)
+    done = {r.number: r for r in storage.in_parallel(work.receipt, shards) if r}
+    filled = Filled(resumed=sum(receipt.written for receipt in done.values()))
+    if missing := [number for number in shards if number not in done]:
+        total = sum(manifest.shards[number].rows for number in shards)
+        latest = {number: receipt.rows for number, receipt in done.items()}
+        with (
+            ProgressBar(total, sum(latest.values()), "rows") as bar,
+            running(work, missing, run, check_lock) as reports,
+        ):
+            for now in reports:
+                check_lock()
+                bar.update(now.done - latest.get(now.shard, 0))
+                latest[now.shard] = now.done
+                if now.receipt:
+                    done[now.shard] = now.receipt
+    for note in storage.in_parallel(work.folder.read_json, map(work.note, shards)):
+        filled.rows += note["written"]
+        filled.unwanted += note["unwanted"]
+        filled.failures.update(note["failures"])
+        filled.example = filled.example or note["example"]
+    filled.rows -= filled.resumed
+    for name in work.names:
+        columns.record(name, {number: done[number].annotations[name] for number in shards})
+    return filled

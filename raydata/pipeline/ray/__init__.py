@@ -1,0 +1,1 @@
+"""This package joins a Ray cluster, and runs the workers in pools of actors there."""

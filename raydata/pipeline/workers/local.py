@@ -1,0 +1,77 @@
+"""Run a job that is smaller than Ray's start-up without Ray, through the same shard runner."""
+
+import contextlib
+import math
+import os
+from collections import deque
+from collections.abc import Generator
+from multiprocessing.connection import wait
+from typing import Any
+
+from raydata.pipeline.workers.child import Child, ChildDied, can_fork
+from raydata.pipeline.workers.runner import Progress, ShardWork
+
+_RAY_START_UP_SECONDS = 15
+_WORKER_SECONDS = 0.05  # the least work that is worth another process
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def is_small(work: ShardWork, shards: list[int]) -> bool:
+    if any(stage.settings.num_gpus for stage in work.stages):  # only Ray hands out GPUs
+        return False
+    return work.estimated_seconds(shards) < _RAY_START_UP_SECONDS * cores()
+
+
+def in_this_process(work: ShardWork, shards: list[int]) -> Generator[Progress, None, None]:
+    """For a debugger: with no alarm, and no protection from an input that crashes a decoder."""
+    runner = work.runner(alarm=False)
+    for number in shards:
+        yield from runner(number)
+
+
+def in_processes(
+    work: ShardWork, shards: list[int], most: int | None
+) -> Generator[Progress, None, None]:
+    """A process for each core. One that dies is started again on its shard, as Ray would do."""
+    worthwhile = math.ceil(work.estimated_seconds(shards) / _WORKER_SECONDS)
+    count = max(1, min(most or cores(), cores(), len(shards), worthwhile))
+    limits = [stage.settings.max_actors for stage in work.stages]
+    count = min([count, *filter(None, limits)])
+    if any(stage.takes_any_gpu for stage in work.stages) and _has_gpu():
+        count = 1  # or each would put a model on the same GPU
+    fork = can_fork() and work.may_fork()
+    waiting = deque(shards)
+    busy: dict[Any, int] = {}
+
+    def assign(child: Child) -> None:
+        if waiting:
+            busy[child] = waiting.popleft()
+            child.send(busy[child])
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            assign(stack.enter_context(contextlib.closing(Child(work.runner(), fork))))
+        while busy:
+            child: Any = wait(list(busy))[0]
+            try:
+                if not child.started:
+                    child.confirm_start()
+                    continue
+                progress = child.receive()
+            except ChildDied:
+                child.send(busy[child])
+                continue
+            if progress:
+                yield progress
+            else:
+                del busy[child]
+                assign(child)

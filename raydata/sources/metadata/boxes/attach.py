@@ -1,0 +1,211 @@
+"""Find each image's annotation, and put its objects into its reference.
+
+The plan then holds every box. So a decoder reads no annotation file, and an edit of one costs
+only the shards whose boxes differ.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydata.columns.boxes import BOX_CROWD, BOX_DIFFICULT
+from raydata.core.errors import UsageError, opt
+from raydata.sources import splits
+from raydata.sources.files import archives, contents, walk
+from raydata.sources.listing import BOX_CORNERS, BOX_FRAME, BOX_NAMES, GIVEN_BY
+from raydata.sources.metadata import lookup
+from raydata.sources.metadata.boxes import coco, voc, yolo
+from raydata.sources.metadata.boxes.annotation import Annotation
+from raydata.sources.metadata.inputs import Inputs
+
+# Folders whose names differ between an image's path and its annotation's.
+_KINDS = {"images", "imgs", "jpegimages", "labels", "annotations"}
+_FRAME = pa.struct(
+    {"width": pa.int32(), "height": pa.int32(), "relative": pa.bool_(), "frame": pa.string()}
+)
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What `--boxes` names."""
+
+    uri: str
+    folder: str
+    files: list[walk.Found]
+    names: Mapping[str, str]  # from --classes, by number
+
+
+@dataclass(frozen=True)
+class Found:
+    origin: str
+    annotations: Sequence[Annotation | None]  # one for each input
+    classes: list[str]
+    relative: bool = False  # whether the corners are shares of the image's size
+
+
+def apply_boxes(inputs: Inputs, uri: str, names: Mapping[str, str], frame: str | None) -> None:
+    if walk.suffix(uri) in (".yaml", ".yml"):  # Ultralytics' file stands for its folder
+        names = names or yolo.read_names(walk.Found(uri, uri, None, None))
+        uri = uri.rpartition("/")[0]
+    root = walk.root(uri, archives.members)
+    given = Annotations(uri, root.folder, sorted(root.files, key=lambda file: file.name), names)
+    inputs.drop_labels()
+    found = next(filter(None, (read(inputs, given) for read in _READERS)), None)
+    if found is None:
+        raise UsageError(
+            f"{uri} has no COCO JSON, and no Pascal VOC .xml or YOLO .txt file that is named like "
+            f"an image, such as {inputs.table['key'][0]}."
+        )
+    frame = frame or ("upright" if found.relative else None)
+    _store(inputs, found, frame)
+    inputs.classes = found.classes
+    how = f"{frame} photos" if frame else "photos as stored, unless their size shows otherwise"
+    inputs.understood["boxes"] = f"{found.origin}; drawn on {how} (--box-frame)"
+
+
+def _store(inputs: Inputs, found: Found, frame: str | None) -> None:
+    each = [annotation or Annotation("") for annotation in found.annotations]
+    lists = [[] if annotation.problem else annotation.boxes for annotation in each]
+    ends = pa.array(np.cumsum([0, *map(len, lists)]), pa.int32())
+    corners, names, crowd, difficult = (
+        [box[n] for some in lists for box in some] for n in range(4)
+    )
+    flat = pa.array(np.array(corners, np.float64).reshape(-1))
+    for name, values in {
+        BOX_NAMES: pa.array(names, pa.string()),
+        BOX_CROWD: pa.array(crowd, pa.bool_()),
+        BOX_DIFFICULT: pa.array(difficult, pa.bool_()),
+    }.items():
+        inputs.set(name, pa.ListArray.from_arrays(ends, values))
+    four_each = pa.array(4 * ends.to_numpy(), pa.int32())
+    inputs.set(BOX_CORNERS, pa.ListArray.from_arrays(four_each, flat))
+    frames = [(*(annotation.size or (0, 0)), found.relative, frame or "") for annotation in each]
+    inputs.set(BOX_FRAME, pa.array(frames, _FRAME))
+    inputs.set(GIVEN_BY, pa.array([annotation.file or None for annotation in each], pa.string()))
+    inputs.fail("bad_annotation", [a.problem and f"{a.file}: {a.problem}" for a in each])
+    inputs.table = lookup.numbered(inputs.table)
+
+
+def _voc(inputs: Inputs, given: Annotations) -> Found | None:
+    annotations = _per_image(inputs, given, ".xml", voc.parse)
+    if not any(annotations):
+        return None
+    missing = f"{given.uri} has no .xml file for it"
+    inputs.fail("missing_annotation", [None if found else missing for found in annotations])
+    return Found("Pascal VOC's .xml files", annotations, [])
+
+
+def _yolo(inputs: Inputs, given: Annotations) -> Found | None:
+    if not any(_matches(inputs, given, ".txt")):
+        return None
+    names, origin = given.names, None
+    if not names:
+        names, origin = yolo.find_names(given.folder, given.files)
+    annotations = _per_image(inputs, given, ".txt", lambda text, at: yolo.parse(text, at, names))
+    numbers = (int(box.class_name) for each in annotations if each for box in each.boxes)
+    classes = list(names.values()) if names else list(map(str, range(max(numbers, default=-1) + 1)))
+    text = "YOLO's .txt files" + (f", with the classes of {origin}" if origin else "")
+    if lacking := annotations.count(None):
+        text += f"; {lacking:,} images have none, and so no objects"
+    return Found(text, annotations, list(dict.fromkeys(classes)), relative=True)
+
+
+def _coco(inputs: Inputs, given: Annotations) -> Found | None:
+    """Of COCO's own folder, the instances, and of those the ones for these images."""
+    uris = [
+        f.source
+        for f in given.files
+        if f.name.lower().endswith((".json", ".json.gz")) and not f.inside
+    ]
+    uris = [uri for uri in uris if "instances" in uri.rpartition("/")[2]] or uris
+    files, first = inputs.table, None
+    chosen: dict[str, pa.Table] = {}
+    annotations: list[Annotation] = []
+    classes: list[str] = []
+    for uri in uris:
+        if not (document := coco.read(uri)):
+            continue
+        # Its images may lie beside it, or in a folder such as train2017 that its name ends with.
+        folders = uri.rpartition("/")[0], re.split("[/_]", uri.partition(".json")[0])[-1]
+        paths = [[*(f"{folder}/{name}" for folder in folders), name] for name, _ in document.images]
+        named = lookup.find(files, paths)[0]
+        first = first or next((f"{name!r} of {uri}" for name, _ in document.images), None)
+        if named["size"].null_count < len(named):
+            _check_apart(chosen, uri, named)
+            chosen[uri] = named
+            annotations += [annotation for _, annotation in document.images]
+            classes += document.classes
+            if document.strays:
+                inputs.warnings.append(f"{document.strays:,} annotations in {uri} are of no image")
+    if not chosen:
+        if first:
+            raise UsageError(f"No annotated image was found in the sources, such as {first}.")
+        return None
+    inputs.table = pa.concat_tables(chosen.values())
+    inputs.passed_over["not in the annotations"] += len(
+        set(files["key"].to_pylist()) - set(inputs.keys)
+    )
+    if of_files := splits.of_files(chosen):
+        names = pa.array([of_files[annotation.file] for annotation in annotations])
+        inputs.set_splits(names, "the names of the annotation files")
+    shown = ", ".join(dict.fromkeys(uri.rpartition("/")[2] for uri in chosen))
+    return Found(f"COCO's JSON in {shown}", annotations, list(dict.fromkeys(classes)))
+
+
+def _check_apart(chosen: Mapping[str, pa.Table], uri: str, named: pa.Table) -> None:
+    keys = named["key"].filter(named["size"].is_valid())
+    for other, earlier in chosen.items():
+        if len(shared := keys.filter(pc.is_in(keys, earlier["key"]))):
+            raise UsageError(
+                f"Both {other} and {uri} describe {shared[0]}: give one as {opt('boxes')}."
+            )
+
+
+_READERS = (_voc, _yolo, _coco)
+
+
+def _path(name: str) -> tuple[str, ...]:
+    *folders, base = lookup.normal(name).split("/")
+    return *(folder for folder in folders if folder.lower() not in _KINDS), walk.stem(base)
+
+
+def _matches(inputs: Inputs, given: Annotations, suffix: str) -> list[walk.Found | None]:
+    """For each image, the file whose path below --boxes is the longest end of the image's own."""
+    files = [file for file in given.files if walk.suffix(file.name) == suffix]
+    by_path = {_path(f.name): f for f in files if not yolo.is_names_file(f.name)}
+    if not by_path:
+        return []
+    found = []
+    places = (inputs.table[name].to_pylist() for name in ("key", "source", "inside"))
+    for key, source, inside in zip(*places, strict=True):
+        path = _path(key if inside else source)
+        ends = (path[start:] for start in range(len(path)))
+        found.append(next(filter(None, map(by_path.get, ends)), None))
+    return found
+
+
+def _per_image(
+    inputs: Inputs,
+    given: Annotations,
+    suffix: str,
+    parse: Callable[[contents.Content, str], Annotation],
+) -> list[Annotation | None]:
+    matches = _matches(inputs, given, suffix)
+    uses = Counter(filter(None, matches))
+    if not uses:
+        return []
+    read = zip(uses, contents.read_all(list(uses)), strict=True)
+    parsed = {file: parse(content, contents.path_of(file)) for file, content in read}
+    shared = [f and uses[f] > 1 and f"several images fit {contents.path_of(f)}" for f in matches]
+    inputs.fail("ambiguous", [message or None for message in shared])
+    places = {file[1:] for file in uses}
+    for key in [key for key, file in inputs.others.items() if file[1:] in places]:
+        inputs.used(key)
+    if suffix == ".xml":
+        inputs.passed_over[suffix] = max(0, inputs.passed_over[suffix] - len(uses))
+    return [parsed[file] if file else None for file in matches]

@@ -1,0 +1,212 @@
+"""What the folders above an input say: its split and its class."""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow.fs as pafs
+
+from raydata.core import storage
+from raydata.core.errors import UsageError, opt
+from raydata.sources import splits
+from raydata.sources.files import archives, walk
+from raydata.store.folder import META
+
+_CONTAINERS = ("images", "imgs", "img", "jpegimages", "videos")
+_SHARD = re.compile(r"(.*[_.-])?[0-9]{4,}")
+
+
+@dataclass(frozen=True, eq=False)
+class Folder:
+    """One object for each folder, which the inputs in it share."""
+
+    source: int  # which of the user's sources it lies in
+    parts: tuple[str, ...]  # below that source
+    archive: str | None = None  # the file that holds it
+
+
+class Step(NamedTuple):
+    """A folder on the way from a source to an input."""
+
+    depth: int  # from 1, as --class-depth counts
+    name: str
+
+
+@dataclass
+class Meaning:
+    classes: dict[Folder, Step] = field(default_factory=dict)
+    splits: dict[Folder, str] = field(default_factory=dict)
+    wrapper: str | None = None  # an archive's only folder
+
+
+def first_folders(folders: Collection[Folder]) -> Meaning:
+    """Reading 1: the first folder is the class."""
+    return Meaning({f: Step(1, _name(f, f.parts[0])) for f in folders if f.parts})
+
+
+def meaning(
+    counts: Mapping[Folder, int],
+    sources: Sequence[str],
+    class_depth: int | None,
+    known: Collection[str],
+    shards: Collection[str] = (),
+) -> Meaning:
+    """`counts` has each folder's inputs. A folder among the `known` classes is never taken for a
+    wrapper or a split, and the names of the archives among `shards` are no classes."""
+    found, of_sources = Meaning(), _split_sources(sources)
+    by_source: defaultdict[int, dict[Folder, list[Step]]] = defaultdict(dict)
+    for folder in counts:
+        by_source[folder.source][folder] = _steps(folder, shards)
+    for number, paths in by_source.items():
+        if class_depth is not None:
+            for folder, steps in paths.items():
+                if step := _step_at(folder, class_depth):
+                    found.classes[folder] = step
+                    steps[:] = [other for other in steps if other.depth != step.depth]
+        if number in of_sources:
+            found.splits |= dict.fromkeys(paths, of_sources[number])
+        elif (level := _split_level(list(paths.values()), known)) is not None:
+            found.splits |= {f: s.pop(level).name for f, s in paths.items() if len(s) > level}
+        if class_depth is None:
+            paths = _without_containers(paths, found.splits, known)
+            level = _class_level(paths, counts, known, archives.is_archive(sources[number]))
+            found.classes |= {f: steps[level] for f, steps in paths.items() if len(steps) > level}
+    if class_depth and not found.classes:
+        raise UsageError(f"No input lies in a folder at {opt('class_depth')} {class_depth}.")
+    if class_depth is None and len(taken := set(found.classes.values())) == 1:
+        depth, name = taken.pop()
+        is_inside = all(f.archive and f.parts[0] == name for f in found.classes)
+        if depth == 1 and is_inside and name not in known:
+            found.classes, found.wrapper = {}, name
+    return found
+
+
+def _name(folder: Folder, part: str) -> str:
+    return walk.stem(part) if folder.archive and archives.is_archive(part) else part
+
+
+def _steps(folder: Folder, shards: Collection[str]) -> list[Step]:
+    steps = []
+    for depth, part in enumerate(folder.parts, 1):
+        name: str | None = _name(folder, part)
+        if name != part and (folder.archive in shards or _SHARD.fullmatch(walk.stem(part))):
+            name = splits.in_file_name(part)
+        if name:
+            steps.append(Step(depth, name))
+    return steps
+
+
+def _step_at(folder: Folder, depth: int) -> Step | None:
+    depth = depth if depth >= 0 else len(folder.parts) + 1 + depth
+    if not 0 < depth <= len(folder.parts):
+        return None
+    return Step(depth, _name(folder, folder.parts[depth - 1]))
+
+
+def _split_sources(sources: Sequence[str]) -> dict[int, str]:
+    """For sources such as `train/` and `val/`, `train/images` and `val/images`, or their tars."""
+    names = {}
+    for number, source in enumerate(sources):
+        *_, above, name = f"/{source}".split("/")
+        if archives.is_archive(name):
+            name = splits.in_file_name(name) or above
+        elif name.lower() in _CONTAINERS or "*" in name:
+            name = above
+        if not splits.usual_name(name):
+            return {}
+        names[number] = name
+    return names if splits.are_splits(set(names.values())) else {}
+
+
+def _names_at(paths: Collection[list[Step]], level: int) -> set[str]:
+    return {steps[level].name for steps in paths if len(steps) > level}
+
+
+def _split_level(paths: list[list[Step]], known: Collection[str]) -> int | None:
+    alone, branched = None, False
+    for level in range(max(map(len, paths))):
+        names = _names_at(paths, level)
+        if names.isdisjoint(known):
+            if splits.are_splits(names):
+                return level
+            if not branched and len(names) == 1 and splits.is_bare(*names) and alone is None:
+                alone = level
+        branched = branched or len(names) > 1
+    return alone
+
+
+def _without_containers(
+    paths: dict[Folder, list[Step]], split_of: Mapping[Folder, str], known: Collection[str]
+) -> dict[Folder, list[Step]]:
+    """Leave out an `images/` or a second `train/` that is the only folder in its place."""
+    children: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for folder in paths:
+        for depth, part in enumerate(folder.parts):
+            children[folder.parts[:depth]].add(part)
+
+    def is_container(folder: Folder, step: Step) -> bool:
+        if step.name in known or len(children[folder.parts[: step.depth - 1]]) > 1:
+            return False
+        split = splits.usual_name(split_of.get(folder, ""))
+        return step.name.lower() in _CONTAINERS or bool(
+            split and splits.usual_name(step.name) == split
+        )
+
+    return {f: [s for s in steps if not is_container(f, s)] for f, steps in paths.items()}
+
+
+def _class_level(
+    paths: dict[Folder, list[Step]],
+    counts: Mapping[Folder, int],
+    known: Collection[str],
+    is_archive: bool,
+) -> int:
+    """Below the wrappers, which hold nearly everything in folders of their own."""
+    total, level = sum(counts[folder] for folder in paths), 0
+    while len(names := _names_at(paths.values(), level)) == 1 and names.isdisjoint(known):
+        deeper = sum(counts[folder] for folder, steps in paths.items() if len(steps) > level + 1)
+        if 2 * deeper <= total:
+            return level if is_archive else 0
+        level += 1
+    return level
+
+
+def empty_folders(source: str, classes: Collection[str]) -> list[str]:
+    """The folders beside the class folders that hold nothing. A bucket has none."""
+    if storage.is_remote(source):
+        return []
+    folder = storage.Folder(source)
+    with contextlib.suppress(OSError):
+        return [n for n in _subfolders(folder, folder.names(), classes) if not folder.names(n)]
+    return []
+
+
+def classes_of_other_splits(source: str, classes: Collection[str]) -> set[str]:
+    """If the source is one split's folder, the class folders of all the splits beside it, so that
+    splits which are built apart get one label map."""
+    above, _, own = source.rpartition("/")
+    found: set[str] = set()
+    if not splits.usual_name(own) or above.endswith("/"):
+        return found
+    with contextlib.suppress(OSError):  # the user may have rights to the source alone
+        parent = storage.Folder(above or "/")
+        siblings = [name for name in parent.names() if splits.usual_name(name)]
+        for sibling in _subfolders(parent, siblings, ()) if splits.are_splits(siblings) else ():
+            folder = storage.Folder(parent.path(sibling))
+            names = folder.names()
+            if not set(map(storage.printable, names)).isdisjoint(classes):
+                found.update(map(storage.printable, _subfolders(folder, names, classes)))
+    return found
+
+
+def _subfolders(folder: storage.Folder, names: list[str], skip: Collection[str]) -> list[str]:
+    def is_folder(name: str) -> bool:
+        if re.fullmatch(r"\.[a-z][a-z0-9]{1,4}", walk.suffix(name)) or walk.is_hidden(name):
+            return False
+        kind = storage.info(folder.path(name)).type
+        return kind == pafs.FileType.Directory and not folder.exists(f"{name}/{META}")
+
+    return [name for name in names if storage.printable(name) not in skip and is_folder(name)]

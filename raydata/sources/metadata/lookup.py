@@ -1,0 +1,76 @@
+"""Find the files that a table names."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from raydata.sources.files import walk
+from raydata.sources.tables.cells import with_column
+
+_AMBIGUOUS = -1
+_MISSING = "missing", "no such file in the sources"
+_SEVERAL = "ambiguous", "several files have this name: give its folder too"
+
+
+def normal(path: str) -> str:
+    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./")
+
+
+def find(files: pa.Table, choices: Sequence[Sequence[str]]) -> tuple[pa.Table, list[int]]:
+    """A reference for each row of `choices`, which holds the names to try in turn, and which of
+    them it was found by.
+
+    A name is a file's path, or else the end of only one file's path, with or without its
+    extension, in any letter case. A row that fits no file, or several, is a failure.
+    """
+    keys, sources = files["key"].to_pylist(), files["source"].to_pylist()
+    ways: list[tuple[Callable[[str], str], Callable[[int], list[str]]]] = [
+        (str, lambda i: [keys[i], sources[i]]),
+        (str, lambda i: _endings(keys[i], sources[i])),
+        (str, lambda i: [walk.stem(end) for end in _endings(keys[i], sources[i])]),
+        (str.casefold, lambda i: _endings(keys[i], sources[i])),
+    ]
+    wanted = [[normal(name) for name in names] for names in choices]
+    places: list[int | None] = [None] * len(wanted)
+    used = [len(names) - 1 for names in wanted]
+    for fold, spellings in ways:
+        open_rows = [row for row, place in enumerate(places) if place is None]
+        sought = {fold(name) for row in open_rows for name in wanted[row] if name}
+        index: dict[str, int] = {}
+        for i in range(len(keys) if sought else 0):
+            for name in sought.intersection(fold(normal(s)) for s in spellings(i)):
+                index[name] = _AMBIGUOUS if name in index else i
+        for row in open_rows:
+            for at, name in enumerate(map(fold, wanted[row])):
+                if name in index:
+                    places[row], used[row] = index[name], at
+                    break
+    chosen = files.take(pa.array([None if p == _AMBIGUOUS else p for p in places], pa.int64()))
+    if failed := [row for row, place in enumerate(places) if place in (None, _AMBIGUOUS)]:
+        names = "key", "source", "failure_reason", "failure_message"
+        columns = [chosen[name].to_pylist() for name in names]
+        for row in failed:
+            problem = _MISSING if places[row] is None else _SEVERAL
+            for column, value in zip(columns, (*[wanted[row][-1]] * 2, *problem), strict=True):
+                column[row] = value
+        for name, column in zip(names, columns, strict=True):
+            chosen = with_column(chosen, name, pa.array(column, pa.string()))
+    return chosen, used
+
+
+def _endings(key: str, source: str) -> list[str]:
+    paths = [key.split("/"), (source if key.endswith(os.path.basename(source)) else key).split("/")]
+    return ["/".join(parts[at:]) for parts in paths for at in range(len(parts))]
+
+
+def numbered(table: pa.Table) -> pa.Table:
+    """Sorted by key. A file that is listed again gets `~2` after its key."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for key in table["key"].to_pylist():
+        seen[key] += 1
+        keys.append(key if seen[key] == 1 else f"{key}~{seen[key]}")
+    return with_column(table, "key", pa.array(keys, pa.string())).sort_by("key")

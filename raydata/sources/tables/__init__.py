@@ -1,0 +1,1 @@
+"""This package reads tables of any format, and decides what their columns mean."""

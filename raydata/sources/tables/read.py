@@ -1,0 +1,208 @@
+"""Stream the rows of a table, whatever its file format."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from raydata.core import storage
+from raydata.core.errors import UsageError, one_line
+from raydata.sources.files import walk
+from raydata.sources.files.suffixes import is_media
+from raydata.sources.tables import cells, delimited, json_rows
+from raydata.sources.tables.cells import PROBLEM
+
+SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+_BATCH = 1 << 15
+_NO_NUMBER = "na", "n/a", "#n/a", "nan", "null", "none"
+
+
+class MissingColumn(UsageError):
+    """A table lacks the column that it cannot do without."""
+
+    schema: pa.Schema  # of the columns that it has
+
+
+def format_of(uri: str) -> str:
+    return walk.suffix(uri[:-3] if uri.lower().endswith(".gz") else uri)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def find_column(names: Sequence[str], wanted: Iterable[str]) -> str | None:
+    """The first of `wanted` among `names`, whatever its letter case and spacing."""
+    for name in wanted:
+        if name in names:
+            return name
+        matches = [other for other in names if _plain(other) == _plain(name)]
+        if len(matches) > 1:
+            raise UsageError(f"Both {matches[0]!r} and {matches[1]!r} could be the column {name}.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def no_column(
+    uri: str, wanted: str, columns: Sequence[str] | pa.Schema, advice: str = ""
+) -> MissingColumn:
+    schema = (
+        columns if isinstance(columns, pa.Schema) else pa.schema((n, pa.null()) for n in columns)
+    )
+    have = ", ".join(repr(name[:60]) for name in schema.names)
+    why = f"has no column {wanted!r}; its columns are {have}{advice}" if have else "is empty"
+    error = MissingColumn(f"{uri} {why}.")
+    error.schema = schema
+    return error
+
+
+class Table:
+    """One file. `main` holds the names that its indispensable column may have, and `advice` ends
+    the message if it has none of them.
+
+    A JSON table has the columns of its first rows, or with `whole`, of all of them.
+    """
+
+    def __init__(
+        self,
+        uri: str,
+        main: Sequence[str],
+        names: list[str] | None = None,
+        advice: str = "",
+        whole: bool = False,
+    ) -> None:
+        self.uri, self._bare, self._advice = uri, main[0], advice
+        kind = format_of(uri)
+        self.is_parquet = kind in (".parquet", ".pq")
+        self._dialect: delimited.Dialect | None = None
+        if self.is_parquet:
+            self.schema = self._parquet().schema_arrow
+        elif kind in (".json", ".jsonl", ".ndjson"):
+            self.schema = self._json_schema(whole)
+        else:
+            self._dialect = self._find_dialect(main, names)
+            self.schema = pa.schema((name, pa.string()) for name in self._dialect.names if name)
+        if twice := {n for n in self.schema.names if self.schema.names.count(n) > 1}:
+            raise UsageError(f"{uri} has two columns named {twice.pop()!r}.")
+        if not (found := find_column(self.schema.names, main)):
+            raise no_column(uri, main[0], self.schema, advice)
+        self.main = found
+
+    @property
+    def is_text(self) -> bool:
+        return self._dialect is not None
+
+    def as_numbers(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Cells of this table as Arrow would read numbers, and null where they say "none"."""
+        texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
+        # Spreadsheets separate cells by semicolons where numbers have a decimal comma.
+        if self._dialect and self._dialect.separator == ";":
+            texts = pc.replace_substring_regex(texts, r"^(-?\d+),(\d+)$", r"\1.\2")
+        return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(_NO_NUMBER)), None, texts)
+
+    @property
+    def has_header(self) -> bool:
+        return self._dialect is None or self._dialect.skip > 0
+
+    def column(self, *wanted: str) -> str:
+        if (found := find_column(self.schema.names, wanted)) is None:
+            raise no_column(self.uri, wanted[0], self.schema.names)
+        return found
+
+    def class_names(self, column: str) -> list[str]:
+        """What Hugging Face keeps beside a table: the names of a column's numbers, if any."""
+        try:
+            stored = json.loads((self.schema.metadata or {})[b"huggingface"])
+            feature = stored["info"]["features"][column]
+            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            return [str(name) for name in feature["names"]]
+        except (LookupError, ValueError, TypeError, AttributeError):
+            return []
+
+    def _find_dialect(self, main: Sequence[str], names: list[str] | None) -> delimited.Dialect:
+        if names:
+            return delimited.without_header(self.uri, names)
+
+        def is_header(row: list[str]) -> bool:  # unlike "a.jpg,key", whose label is a key
+            return bool(find_column(row, main)) and not is_media(row[0])
+
+        if dialect := delimited.with_header(self.uri, is_header):
+            return dialect
+        first = delimited.first_cells(self.uri)
+        is_list = len(first) == 1 and re.search("[./]", first[0])
+        names_files = first and is_media(first[0]) and "://" not in "".join(first)
+        if format_of(self.uri) == ".txt" or is_list or names_files:
+            return delimited.without_header(self.uri, [main[0]])
+        raise no_column(self.uri, main[0], first, self._advice)
+
+    def batches(self, columns: list[str]) -> Iterator[pa.Table]:
+        """`columns`, and PROBLEM."""
+        if self._dialect:
+            return self._text_batches(self._dialect, columns)
+        return self._parquet_batches(columns) if self.is_parquet else self._json_batches(columns)
+
+    def _text_batches(self, dialect: delimited.Dialect, columns: list[str]) -> Iterator[pa.Table]:
+        rows = delimited.rows(self.uri, dialect)
+        places = {name: dialect.names.index(name) for name in columns}
+        while batch := list(itertools.islice(rows, _BATCH)):
+            values = {name: [row[at] for row, _ in batch] for name, at in places.items()}
+            texts = {**values, PROBLEM: [problem for _, problem in batch]}
+            yield pa.table({name: pa.array(text, pa.string()) for name, text in texts.items()})
+
+    def _parquet(self) -> pq.ParquetFile:
+        try:
+            return pq.ParquetFile(
+                storage.open_file(self.uri), buffer_size=1 << 22, pre_buffer=False
+            )
+        except FileNotFoundError:
+            raise UsageError(f"{self.uri} does not exist.") from None
+        except pa.ArrowInvalid as error:
+            raise UsageError(f"{self.uri} is not whole Parquet ({one_line(error)}).") from error
+
+    def _parquet_batches(self, columns: list[str]) -> Iterator[pa.Table]:
+        for batch in self._parquet().iter_batches(_BATCH, columns=columns, use_threads=False):
+            sound = {name: cells.checked(batch[name]) for name in columns}
+            yield cells.table_of(sound, pa.nulls(len(batch), pa.string()), self.uri)
+
+    def _json_rows(self) -> Iterator[list[dict[str, Any]]]:
+        rows = json_rows.rows(self.uri, format_of(self.uri) != ".json", self._bare)
+        while batch := list(itertools.islice(rows, _BATCH)):
+            yield batch
+
+    def _json_schema(self, whole: bool) -> pa.Schema:
+        batches = itertools.islice(self._json_rows(), None if whole else 1)
+        schemas: list[pa.Schema] = []
+        for rows in batches:
+            if not schemas and all(PROBLEM in row for row in rows):
+                raise UsageError(f"No row can be read: {rows[0][PROBLEM]}.")
+            schemas.append(schema_of_rows(rows))
+        return without_null_types(cells.union(schemas))
+
+    def _json_batches(self, columns: list[str]) -> Iterator[pa.Table]:
+        schema = pa.schema(map(self.schema.field, columns))
+        return (table_of_rows(rows, schema, self.uri) for rows in self._json_rows())
+
+
+def schema_of_rows(rows: Sequence[dict[str, Any]]) -> pa.Schema:
+    names = dict.fromkeys(name for row in rows for name in row)
+    usable = [name for name in names if name != PROBLEM and _is_utf8(name)]
+    return pa.schema({name: cells.type_of([row.get(name) for row in rows]) for name in usable})
+
+
+def _is_utf8(text: str) -> bool:
+    return not re.search("[\ud800-\udfff]", text)
+
+
+def without_null_types(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in schema)
+
+
+def table_of_rows(rows: Sequence[dict[str, Any]], schema: pa.Schema, where: str) -> pa.Table:
+    columns = {f.name: cells.from_values([row.get(f.name) for row in rows], f.type) for f in schema}
+    return cells.table_of(columns, pa.array([row.get(PROBLEM) for row in rows], pa.string()), where)

@@ -1,0 +1,1 @@
+"""This package sizes, crops, flips and normalises a sample, and runs the user's transform."""

@@ -1,0 +1,153 @@
+"""How a reader shows each sample: its size, its augmentation and its normalisation."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from raydata.columns import Viewport
+from raydata.columns.planar import planar
+from raydata.core.errors import UsageError
+from raydata.core.options import Options, option, positive_pair
+from raydata.core.records import Row
+from raydata.core.seeds import Draws
+from raydata.media import geometry
+from raydata.media.geometry import Size, Window
+from raydata.training.augment.buckets import Buckets
+
+Normalize = bool | tuple[float | Sequence[float], float | Sequence[float]]
+Transform = Callable[[Row], Row]
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class View(Options):
+    size: Any = option(None, "size of the crop (default: as stored)", object)
+    augment: bool = option(False, "a random resized crop, a flip, and a random start in a clip")
+    scale: Any = option(None, "least and most of the area that a random crop takes", object)
+    flip: bool = option(True, "whether augmentation mirrors half of the samples")
+    normalize: Any = option(False, "float32: True for ImageNet's (mean, std), or your own", object)
+    clip_len: int | None = option(None, "frames to take from a clip (default: all)", int, low=1)
+    seed: int = option(0, "of the order, the mixture and the augmentation")
+    decode: bool = option(True, "False gives the stored bytes")
+    resize: Any = option(None, "scale the shorter side to this before the crop", object)
+    interpolation: str = option("bilinear", "of every resize", choices=("bilinear", "bicubic"))
+    buckets: bool = option(False, "keep each picture's ratio, at about the area of size")
+    bucket_step: int = option(32, "a bucket's sides are multiples of this", low=1)
+    transform: Any = option(None, "a function from sample to sample", object)
+
+    def _validate(self) -> None:
+        if self.size is not None:
+            self._set("size", positive_pair("size", self.size, "x"))
+        if self.resize is not None:
+            self._check_resize()
+        if self.buckets and (self.size is None or min(self.size) < self.bucket_step):
+            raise UsageError(f"buckets needs a size of at least bucket_step, {self.bucket_step}.")
+        if self.transform is not None and not callable(self.transform):
+            raise UsageError(f"transform must be a function, not {self.transform!r:.60}.")
+        if self.scale is None:
+            self._set("scale", (1.0, 1.0) if self.buckets else (0.08, 1.0))
+        try:
+            low, high = map(float, self.scale)
+            if not 0 < low <= high <= 1:
+                raise ValueError
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"scale must be (least, most) in (0, 1], not {self.scale!r}."
+            ) from None
+        if not isinstance(self.normalize, bool):
+            try:
+                mean, std = (np.array(values, np.float32, ndmin=1) for values in self.normalize)
+                if not (std > 0).all() or mean.ndim != 1 or std.ndim != 1:
+                    raise ValueError
+            except (TypeError, ValueError):
+                raise UsageError(
+                    f"normalize must be (mean, std), not {self.normalize!r}."
+                ) from None
+
+    def _check_resize(self) -> None:
+        self._set("resize", positive_pair("resize", self.resize, "x"))
+        if self.buckets or self.scale is not None:
+            other = "buckets" if self.buckets else "scale"
+            raise UsageError(f"resize and {other} both say how a picture is scaled: give one.")
+        if self.size and (self.size[0] > self.resize[0] or self.size[1] > self.resize[1]):
+            raise UsageError(f"The size {self.size} does not fit inside resize, {self.resize}.")
+
+    @property
+    def varies(self) -> bool:
+        """Whether a sample may differ from epoch to epoch."""
+        return self.augment or self.transform is not None
+
+    @cached_property
+    def bucket_sizes(self) -> Buckets:
+        return Buckets(self.size, self.bucket_step)
+
+    def draws(self, epoch: int, key: str, purpose: str = "crop") -> Draws:
+        return Draws(purpose, self.seed, epoch, key)
+
+    def viewport(self, epoch: int, key: str, stored: Size | None = None) -> Viewport:
+        """With buckets, the `stored` size of a row's main picture chooses the size of all."""
+        size = self.bucket_sizes.size_for(stored) if stored else self.size
+        window = functools.partial(self.window, epoch=epoch, key=key, size=size)
+        frames = functools.partial(self.frames, epoch=epoch, key=key)
+        return Viewport(window, frames, size, self._affine_in_decoding)
+
+    @cached_property
+    def _affine_in_decoding(self) -> Any:
+        """A transform gets bytes, and they are normalised after it."""
+        return None if self.normalize is False or self.transform is not None else self.affine
+
+    def window(self, source: Size, epoch: int, key: str, size: Size | None = None) -> Window:
+        size = size or self.size
+        draws = self.draws(epoch, key) if self.augment else None
+        if draws and not (self.resize or self.buckets):
+            size = size or source
+            box = geometry.random_resized_crop(source, size, self.scale, draws)
+        elif least := self.resize or size:
+            if draws and self.buckets:  # a smaller part, in exactly the bucket's ratio
+                zoom = 1 / math.sqrt(draws.uniform(*self.scale))
+                least = round(least[0] * zoom), round(least[1] * zoom)
+            box, size = geometry.resize_then_crop(source, least, size, draws)[:2]
+        else:
+            return geometry.whole(source)
+        flip = draws is not None and self.flip and draws.coin()
+        return Window(box, size, None, flip, self.interpolation == "bicubic")
+
+    def frames(self, count: int, epoch: int, key: str) -> range:
+        length = self.clip_len or count
+        if length > count:
+            raise UsageError(f"clip_len is {length}, but {key} has {count} frames.")
+        spare = count - length
+        start = self.draws(epoch, key, "start").integer(0, spare) if self.augment else spare // 2
+        return range(start, start + length)
+
+    @cached_property
+    def _affines(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        return {}
+
+    def affine(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each channel, what a byte is multiplied by and what is then added."""
+        if channels not in self._affines:
+            self._affines[channels] = self._affine(channels)
+        return self._affines[channels]
+
+    def _affine(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.normalize is True:  # grey gets the colours' average; alpha stays in [0, 1]
+            pair = [
+                (*rgb, alpha)[:channels] if channels > 1 else np.mean(rgb)
+                for rgb, alpha in zip(IMAGENET, (0, 1), strict=True)
+            ]
+        else:
+            pair = self.normalize
+        mean, std = (np.array(values, np.float32, ndmin=1) for values in pair)
+        if {len(mean), len(std)} - {1, channels}:
+            raise UsageError(f"normalize has {len(mean)} means for {channels} channels.")
+        return np.broadcast_to(1 / (255 * std), channels), np.broadcast_to(-mean / std, channels)
+
+    def planar(self, frames: list[np.ndarray]) -> np.ndarray:
+        """(H, W, C) frames as one contiguous (C, T, H, W) array, normalised if asked."""
+        return planar(frames, self._affine_in_decoding)

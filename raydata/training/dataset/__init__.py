@@ -1,0 +1,1 @@
+"""This package chooses rows of finished datasets, and turns them into samples."""

@@ -1,0 +1,90 @@
+"""`open_dataset`: shards, or plain video files, as a torch Dataset."""
+
+from collections.abc import Sequence
+
+from raydata.core.api import public
+from raydata.core.errors import UsageError
+from raydata.sources.listing import Source
+from raydata.training.augment.view import Normalize, Transform, View
+from raydata.training.dataset.selection import Filter, Paths, Selection
+from raydata.training.dataset.shards import EpochDataset, ShardDataset
+from raydata.training.dataset.split import Split
+
+
+@public
+def open_dataset(
+    path: Paths | Source,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: Filter = None,
+    weights: Sequence[float] | None = None,
+    split: str | None = None,
+    val_fraction: float | None = None,
+    split_seed: int = Split.split_seed,
+    stratify: bool = False,
+    size: int | tuple[int, int] | None = None,
+    augment: bool = False,
+    scale: tuple[float, float] | None = None,
+    flip: bool = True,
+    normalize: Normalize = False,
+    clip_len: int | None = None,
+    seed: int = View.seed,
+    decode: bool = True,
+    resize: int | tuple[int, int] | None = None,
+    interpolation: str = View.interpolation,
+    buckets: bool = False,
+    bucket_step: int = View.bucket_step,
+    transform: Transform | None = None,
+    frame_step: int | tuple[int, int] | str | None = None,
+    fps: float | None = None,
+    short: str | None = None,
+    folder_fps: float | None = None,
+) -> EpochDataset:
+    """Open one finished dataset, a list of them, or a `VideoFolder` as a torch Dataset of dicts.
+
+    Args:
+        path: A dataset's folder, local or in a bucket, or several.
+        columns: Read only these.
+        filter: Keeps rows by their small columns: a condition such as
+            `"label = 'cat' and width > 200"`, or a pyarrow expression.
+        weights: Each dataset's share of an epoch.
+        split: A stored split. Without any, "train" or "val", by a hash of each row's group.
+        val_fraction: The share of the groups in a hashed "val", by default 0.1. If splits are
+            stored and "val" is not among them, giving it takes that share out of "train".
+        split_seed: Decides the side of each group.
+        stratify: A hashed "val" gets that share of each class.
+        size: N or (width, height) of a centre crop, or with `augment` of a random one.
+        augment: A random resized crop, a flip, and a random start in a clip.
+        scale: The least and the most of the area that a random crop takes. By default
+            (0.08, 1), and with `buckets` (1, 1).
+        flip: Whether `augment` mirrors half of the samples.
+        normalize: Gives float32: True for ImageNet's statistics, or `(mean, std)`.
+        clip_len: The frames to take from a clip; by default all.
+        seed: Of the order, the mixture and the augmentation.
+        decode: False gives pictures as their stored bytes.
+        resize: Scale the shorter side to this, then crop `size`: from the centre, or with
+            `augment` from anywhere.
+        interpolation: "bilinear" or "bicubic".
+        buckets: Keep each picture's ratio, at about the area of `size`. `Loader` then makes
+            batches of one shape.
+        bucket_step: The sides of a bucket are multiples of this.
+        transform: From a sample's dict to another, after the crop and before `normalize`. Its
+            random numbers are seeded by the sample and the epoch.
+        frame_step, fps, short, folder_fps: As in `raydata videos`, for a `VideoFolder` only.
+    """
+    view = View.pick(locals())
+    sides = Split(split, val_fraction, split_seed, stratify)
+    sampling = {"frame_step": frame_step, "fps": fps, "short": short, "folder_fps": folder_fps}
+    sampling = {name: value for name, value in sampling.items() if value is not None}
+    if not isinstance(path, Source):
+        if sampling:
+            raise UsageError(f"{min(sampling)} is for a VideoFolder: stored clips are cut already.")
+        selection = Selection(path, columns, filter, weights, sides, buckets=view.buckets)
+        return ShardDataset(selection, view)
+    if path.kind != "videos" or filter is not None or weights is not None or not view.decode:
+        raise UsageError("Build shards first: only plain video files are read without them.")
+    if view.buckets:
+        raise UsageError("buckets needs the sizes that shards record: build them first.")
+    from raydata.training.dataset.videos import VideoFiles  # reading shards does not need PyAV
+
+    return VideoFiles(path, columns, view, sides, sampling)

@@ -1,0 +1,169 @@
+"""Index rows to training samples, as NumPy arrays. Runs in DataLoader workers and in Ray tasks."""
+
+import dataclasses
+import functools
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from raydata.columns import Columns, ColumnType, Viewport
+from raydata.columns.base import Allocate
+from raydata.columns.conventions import KEY
+from raydata.core import seeds, storage
+from raydata.core.errors import BadInput, DamagedError
+from raydata.core.records import Row
+from raydata.store.reader import SHARD, BlobReader
+from raydata.training.augment.view import View
+from raydata.training.dataset.request import BatchRequest
+from raydata.training.dataset.selection import DATASET, Selection
+from raydata.training.dataset.small_values import SmallCells
+
+
+class TypedSample(Row):
+    """A sample that tells `collate` the types of columns that their names do not give away."""
+
+    types: Columns
+
+
+@functools.cache
+def _threads(pid: int) -> storage.RequestPool:
+    return storage.RequestPool(storage.REMOTE_REQUESTS)
+
+
+def with_transform(
+    samples: list[Row], keys: list[str], epoch: int, columns: Columns, view: View
+) -> list[Row]:
+    if view.transform is None:
+        return samples
+    from raydata.training.augment.transform import (
+        transformed,  # Ray tasks otherwise do without torch
+    )
+
+    own_seeds = [seeds.hashed("transform", view.seed, epoch, key) for key in keys]
+    return transformed(samples, own_seeds, columns, view)
+
+
+@dataclass(frozen=True)
+class SampleReader:
+    readers: list[BlobReader]  # one for each dataset of a mixture
+    columns: Columns
+    view: View
+    small: SmallCells
+    size_columns: tuple[str, str] | None  # that choose a row's bucket
+    streamed: list[int]  # the datasets whose shards may go through the cache
+    all_fit: bool  # in the cache, so that they go there whatever the order
+
+    @classmethod
+    def of(cls, selection: Selection, view: View) -> Self:
+        facts = selection.size_columns, selection.streamed, selection.shard_groups == 1
+        return cls(selection.readers, selection.columns, view, selection.cells, *facts)
+
+    def only(self, index_rows: pa.Table) -> Self:
+        """For these rows alone, so that a task is not sent the receipts of every shard."""
+        datasets, shards = index_rows[DATASET].to_numpy(), index_rows[SHARD].to_numpy()
+        readers = [
+            reader.only(np.unique(shards[datasets == number]).tolist())
+            for number, reader in enumerate(self.readers)
+        ]
+        return dataclasses.replace(self, readers=readers)
+
+    def stored_rows(self, index_rows: pa.Table, streams: bool) -> list[Row]:
+        """The rows of the index, with the blobs that are among the columns."""
+        rows = index_rows.to_pylist()
+        for number, reader in enumerate(self.readers):
+            own = [row for row in rows if row[DATASET] == number]
+            names = [name for name in reader.spec.blobs if name in self.columns]
+            if number in self.streamed and (streams or self.all_fit) and not reader.cached:
+                reader = reader.streaming
+            by_range = reader.folder.remote and not reader.cached
+            each = _threads(os.getpid()).map if by_range else map
+            for row, blobs in zip(own, reader.read_all(own, names, each), strict=True):
+                row |= blobs
+        return rows
+
+    def _viewports(self, rows: list[Row], request: BatchRequest) -> list[Viewport]:
+        keys, epoch = request.seed_keys([row[KEY] for row in rows]), request.epoch
+        if self.size_columns is None:
+            return [self.view.viewport(epoch, key) for key in keys]
+        width, height = self.size_columns
+        pairs = zip(keys, rows, strict=True)
+        return [self.view.viewport(epoch, key, (row[width], row[height])) for key, row in pairs]
+
+    def samples(self, index_rows: pa.Table, request: BatchRequest) -> list[Row]:
+        rows = self.stored_rows(index_rows, request.streams)
+        samples = self._samples(rows, self._viewports(rows, request), self.columns)
+        keys = request.seed_keys([row[KEY] for row in rows])
+        return with_transform(samples, keys, request.epoch, self.columns, self.view)
+
+    def batch(self, index_rows: pa.Table, request: BatchRequest, allocate: Allocate) -> Row:
+        """The same samples as columns: a list each, or one array where the type can fill one."""
+        if self.view.transform is not None:
+            samples = self.samples(index_rows, request)
+            return {name: [sample[name] for sample in samples] for name in samples[0]}
+        rows = self.stored_rows(index_rows, request.streams)
+        viewports = self._viewports(rows, request)
+        made: Row = {}
+        for name in self.columns if self.view.decode else ():
+            made |= self._whole_column(name, rows, viewports, allocate) or {}
+        rest = {name: kind for name, kind in self.columns.items() if name not in made}
+        samples = self._samples(rows, viewports, rest)
+        return {n: [s[n] for s in samples] if n in rest else made[n] for n in self.columns}
+
+    def _whole_column(
+        self, name: str, rows: list[Row], viewports: list[Viewport], allocate: Allocate
+    ) -> Row | None:
+        kind = self.columns[name]
+        # A subclass may decode in its own way, so it does not inherit this shortcut.
+        if "for_batch" not in vars(type(kind)) or viewports[0].size is None:
+            return None
+        kinds = [self.readers[n].spec.columns[name] for n in {row[DATASET] for row in rows}]
+        if any(other != kinds[0] for other in kinds) or any(row[name] is None for row in rows):
+            return None
+        try:
+            return kinds[0].for_batch(name, rows, viewports, allocate)
+        except BadInput:
+            return None  # the other way names the row
+
+    def _samples(self, rows: list[Row], viewports: list[Viewport], columns: Columns) -> list[Row]:
+        samples = self.small.samples(rows, columns)
+        for number, reader in enumerate(self.readers):
+            own = [at for at, row in enumerate(rows) if row[DATASET] == number]
+            for name in reader.spec.blobs:
+                kind = reader.spec.columns[name]
+                if name not in columns or (kind.is_encoded and not self.view.decode):
+                    continue
+                by_size: dict[Any, list[int]] = {}
+                for at in own:
+                    if rows[at][name] is not None:
+                        by_size.setdefault(viewports[at].size, []).append(at)
+                for present in by_size.values():
+                    made = self._decoded(
+                        reader,
+                        name,
+                        [rows[at] for at in present],
+                        [viewports[at] for at in present],
+                    )
+                    for at, cells in zip(present, made, strict=True):
+                        samples[at] |= {n: value for n, value in cells.items() if n in columns}
+        return samples
+
+    def cells(
+        self, name: str, kind: ColumnType, rows: list[Row], viewports: list[Viewport]
+    ) -> list[Row]:
+        return kind.for_training(name, rows, viewports)
+
+    def _decoded(
+        self, reader: BlobReader, name: str, rows: list[Row], viewports: list[Viewport]
+    ) -> list[Row]:
+        try:
+            return self.cells(name, reader.spec.columns[name], rows, viewports)
+        except BadInput as error:
+            if len(rows) > 1:  # to name the one that is at fault
+                for row, viewport in zip(rows, viewports, strict=True):
+                    self._decoded(reader, name, [row], [viewport])
+            raise DamagedError(
+                f"Cannot decode {rows[0][KEY]} ({error}): run `raydata verify {reader.folder.uri}`."
+            ) from error

@@ -1,0 +1,108 @@
+"""Train straight from video files, with no shards."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydata.columns import Clip, ColumnType, Key, Value
+from raydata.core.errors import BadInput, UsageError
+from raydata.core.options import Clips
+from raydata.core.records import Reference, Row
+from raydata.decoders.clips import ClipDecoder
+from raydata.decoders.fetch import attempt
+from raydata.media import clips
+from raydata.sources.listing import NAME, Source, as_records, carried_columns, labelled
+from raydata.sources.tables.cells import with_column
+from raydata.sources.tables.roles import END, START
+from raydata.store.layout import Layout
+from raydata.training.augment.view import View
+from raydata.training.dataset.fallback import VideoFallback
+from raydata.training.dataset.request import BatchRequest
+from raydata.training.dataset.samples import with_transform
+from raydata.training.dataset.shards import EpochDataset
+from raydata.training.dataset.split import Part, Sides, Split
+
+
+class VideoFiles(EpochDataset):
+    """One clip of each video: from its middle, or with `augment`, from anywhere in it."""
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[str] | None,
+        view: View,
+        split: Split,
+        options: dict[str, Any],
+    ) -> None:
+        listing = source.scan(Layout())
+        table = labelled(next(listing.references()), listing.classes)
+        carried = self._carried = listing.typed(carried_columns(table.schema))
+        self._label = carried["label"].with_classes(len(listing.classes))
+        rows = with_column(table, "source", table[NAME])  # as in a dataset of their clips
+        types = {"key": Key(), "source": Value(pa.string()), **carried}
+        sides = Sides(split, [Part(source.paths[0], types, listing.classes, rows.select)])
+        table = table.filter(pc.is_in(table["key"], sides.taken(0, rows)["key"]))
+        known = ["key", "clip", "timestamps", *carried]
+        if unknown := set(columns or ()) - set(known):
+            raise UsageError(f"There is no column {unknown.pop()!r}; there are {', '.join(known)}.")
+        self._table, self._columns = table, columns or known
+        sampling = {"sample": "random" if view.augment else "center"}
+        length = {"clip_len": view.clip_len or Clips.clip_len}
+        self._decoder = ClipDecoder({**options, **sampling, **length}, source.paths)
+        self._fallback = VideoFallback(len(table))
+        super().__init__(view, listing.classes, view.varies)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def _keys(self) -> pa.ChunkedArray:
+        return self._table["key"]
+
+    def _column(self, name: str) -> tuple[ColumnType, pa.ChunkedArray]:
+        if name not in (have := self._carried):
+            raise UsageError(f"There is no small column {name!r}; there are {', '.join(have)}.")
+        return have[name], self._table[name]
+
+    def samples(self, request: BatchRequest) -> list[Row]:
+        def key(at: int) -> str:
+            return self._table["key"][at].as_py()
+
+        def load(at: int, repeat: int) -> Row:
+            (seed,) = BatchRequest([at], request.epoch, [repeat]).seed_keys([key(at)])
+            return self._sample(as_records(self._table.slice(at, 1))[0], request.epoch, seed)
+
+        samples = [
+            self._fallback.first_usable(at.place, functools.partial(load, repeat=at.repeat), key)
+            for at in request.indices()
+        ]
+        keys = request.seed_keys([key(place) for place in request.places])
+        return with_transform(samples, keys, request.epoch, {"clip": Clip()}, self.view)
+
+    def _sample(self, reference: Reference, epoch: int, key: str) -> Row:
+        view, decoder = self.view, self._decoder
+        span = reference.details.get(START), reference.details.get(END)
+        file = attempt(decoder.load, reference)
+        if isinstance(file, BadInput):
+            raise file
+
+        def plan(times: np.ndarray) -> list[clips.Choice]:
+            draws = view.draws(epoch if view.augment else 0, key, "start")
+            return clips.choose(times, decoder.clips, draws, span)
+
+        with decoder.footage(reference, file) as footage:
+            (clip,) = clips.decode(footage, plan, lambda _, size: view.window(size, epoch, key))
+            made = {
+                "clip": view.planar(clip.pixels()),
+                "timestamps": footage.times[clip.choice.frames],
+            }
+        sample = {
+            "key": reference.key,
+            **decoder.carried(reference, file),
+            **made,
+            "label": self._label.for_sample(reference.values["label"]),
+        }
+        return {name: sample[name] for name in self._columns}

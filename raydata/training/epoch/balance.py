@@ -1,0 +1,59 @@
+"""Epochs in which classes are equally frequent, or rows as frequent as their weights."""
+
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydata.columns import ColumnType, Label
+from raydata.core import seeds
+from raydata.core.errors import UsageError
+from raydata.training.epoch.shuffle import permutation
+
+logger = logging.getLogger("raydata")
+
+
+def row_weights(name: str, kind: ColumnType, column: pa.ChunkedArray) -> np.ndarray:
+    """Floats are weights, and other values are classes. Nulls are a class, and a weight of 0."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    is_label = isinstance(kind, Label) or name == "label"
+    if pa.types.is_nested(column.type) or (is_label and pa.types.is_floating(column.type)):
+        raise UsageError(
+            f"balance needs one class or one weight for each row, and {name} holds "
+            f"{column.type} targets."
+        )
+    if pa.types.is_floating(column.type):
+        weights = column.cast(pa.float64()).fill_null(0).to_numpy()
+        if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+            raise UsageError(f"The weights in {name} must be finite, at least 0, and not all 0.")
+        return weights
+    if pa.types.is_integer(column.type) and not is_label:
+        logger.warning("balance takes the integers in %r for classes. Weights are floats.", name)
+    classes = pc.index_in(column, pc.unique(column)).to_numpy()
+    return 1 / np.bincount(classes)[classes]
+
+
+def draws(weights: np.ndarray, buckets: np.ndarray | None, seed: int, epoch: int) -> np.ndarray:
+    """As many draws as there are rows. Each row is drawn as often as its weight is due, rounded up
+    or down at random, and its nth repeat is `row + n * len(weights)`.
+
+    Each bucket gets the same number of draws in every epoch, so all epochs have equal steps.
+    """
+    count = len(weights)
+    if not weights.any():
+        raise UsageError(f"No row of epoch {epoch} has a weight above 0.")
+    buckets = np.zeros(count, np.int16) if buckets is None else buckets
+    totals = np.cumsum(np.bincount(buckets, weights))
+    shares = np.diff(np.round(totals / totals[-1] * count).astype(np.int64), prepend=0)
+    order = permutation(count, "balance", seed, epoch)
+    offset = seeds.Draws("balance", seed, epoch).uniform()
+    times = np.zeros(count, np.int64)
+    for bucket in np.flatnonzero(shares):
+        rows = order[buckets[order] == bucket]
+        due = np.cumsum(weights[rows])
+        marks = np.minimum(due / due[-1] * shares[bucket] + offset, shares[bucket])
+        times[rows] = np.diff(marks.astype(np.int64), prepend=0)
+    repeats = np.arange(count) - np.repeat(np.cumsum(times) - times, times)
+    return np.repeat(np.arange(count), times) + repeats * count

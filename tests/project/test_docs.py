@@ -1,0 +1,132 @@
+"""The docs' examples run, in order, and the docs cover every option."""
+
+import contextlib
+import inspect
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support.clusters import command
+from support.films import film
+from support.paths import PROJECT
+from support.pictures import photo_folder
+
+import raydata
+from raydata.cli.arguments import parser
+from raydata.cli.main import main
+
+COMMANDS = PROJECT / "docs/commands.md"  # its examples build what the others read
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def run_examples(page):
+    """`sh` and `python` blocks are run, in order. `bash` blocks need the network or a cloud."""
+    names = {"__name__": "example"}
+    for language, text in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.S | re.M):
+        if language == "python":
+            exec(text, names)
+        else:
+            for line in text.splitlines():
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """The inputs that the examples name, and the datasets that the commands' page builds."""
+    home = tmp_path_factory.mktemp("examples")
+    photo_folder(home / "photos")
+    film(home / "videos/a/x.mp4")
+    with contextlib.chdir(home):
+        run_examples(COMMANDS)
+    assert {"report.html", "tars", "shards"} <= set(os.listdir(home))
+    return home
+
+
+def needs_ray(page):
+    return bool(re.search(r"read_\w+\(|import ray$", "".join(blocks(page, "python")), re.M))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.on_ray] * needs_ray(page))
+        for page in PAGES
+        if page != COMMANDS and (blocks(page, "sh") or blocks(page, "python"))
+    ],
+)
+def test_the_examples_run(page, built, tmp_path, monkeypatch):
+    shutil.copytree(built, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    if "datasets" in "".join(blocks(page, "python")):
+        monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    run_examples(page)
+
+
+def test_the_new_format_of_the_extending_page_works_everywhere(tmp_path):
+    """It is a module and a line, which are added to a copy of the package."""
+    module, line = blocks(PROJECT / "docs/extending.md", "py")
+    formats = shutil.copytree(PROJECT / "raydata", tmp_path / "raydata") / "store/formats"
+    (formats / "arrow.py").write_text(module)
+    table = (formats / "__init__.py").read_text().replace("FORMATS = {", "FORMATS = {" + line)
+    (formats / "__init__.py").write_text(table)
+
+    def run(words, status=0):
+        done = command(*words.split())
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    photo_folder(tmp_path / "in", each=2)
+    with contextlib.chdir(tmp_path):  # where `python -m raydata` finds the copy
+        run("images in --out new --format arrow")
+        run("convert new --out back --format parquet")
+        run("images in --out plain")
+        rows = list(raydata.open_dataset("back", decode=False))
+        assert len(rows) == 4 and rows == list(raydata.open_dataset("plain", decode=False))
+        Path("new/__raydata/index/part-00000.parquet").unlink()
+        run("verify new --repair")
+        Path("new/part-00009.arrow").touch()
+        assert "part-00009.arrow" in run("verify new", 1)
+        run("images in --out new --overwrite")
+        assert not list(Path("new").glob("*.arrow"))
+
+
+def test_an_editor_sees_every_public_name_with_its_signature_and_docstring():
+    source = Path(raydata.__file__).read_text()
+    for name in raydata.__all__:
+        call = getattr(raydata, name)
+        assert f"import {name} as {name}" in source and inspect.getdoc(call), name
+        if name != "RaydataError":
+            kinds = [each.kind for each in inspect.signature(call).parameters.values()]
+            assert inspect.Parameter.VAR_KEYWORD not in kinds, name
+
+
+def test_commands_that_cannot_run_here_at_least_parse():
+    lines = [line for page in PAGES for line in "".join(blocks(page, "bash")).splitlines()]
+    commands = [
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("raydata ")
+    ]
+    assert commands and all(parser().parse_args(words).command for words in commands)
+
+
+def test_every_option_and_public_name_is_documented_and_every_link_leads_somewhere():
+    text = "".join(page.read_text() for page in PAGES)
+    commands = parser()._subparsers._group_actions[0].choices.values()
+    flags = {flag for command in commands for flag in command._option_string_actions}
+    assert [
+        name for name in {*flags, *raydata.__all__} - {"-h", "--help"} if name not in text
+    ] == []
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", page.read_text()):
+            assert (page.parent / target).exists(), target
+            if anchor:
+                headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.M)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+                ]
