@@ -28,8 +28,8 @@ from raydata.store.annotations import (
     ColumnChange,
     Inputs,
     held_values,
+    is_current,
     places_of,
-    still_true,
     write_column,
 )
 from raydata.store.change import PROGRESS
@@ -127,7 +127,7 @@ class ShardFiller:
         # A second copy of a model is costly, and one death is usually a lost node.
         isolate = work.begin(number, 0) >= 2
         digests = work.inputs.digests(number)
-        valid = {n: still_true(dataset, manifest, number, n, digests) for n in work.names}
+        valid = {n: is_current(dataset, manifest, number, n, digests) for n in work.names}
         values = {n: held_values(dataset, manifest, number, n, places_of(valid[n])) for n in valid}
         due = np.flatnonzero(~np.all(list(valid.values()), axis=0))
         failures: Counter[str] = Counter()
@@ -181,7 +181,7 @@ def shards_to_fill(columns: ColumnChange, stage: Stage) -> list[int]:
     return [s.number for s in shards if s.rows and any(lacks(s, name) for name in stage.columns)]
 
 
-def fill(
+def compute_columns(
     columns: ColumnChange,
     stage: Stage,
     run: Run,

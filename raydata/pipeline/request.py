@@ -23,7 +23,7 @@ from raydata.stages.text import TextStage
 from raydata.store import plan
 from raydata.store.folder import DatasetFolder
 from raydata.store.formats import FORMATS
-from raydata.store.job import READING, Job
+from raydata.store.job import LISTING_VERSION, Job
 from raydata.store.layout import Layout
 
 _SOURCE_BYTES_PER_SHARD = 1 << 30  # bounds the work that a crash can undo
@@ -71,14 +71,14 @@ class Request:
         self.kernel = kernel.VERSION if Pixels in groups and kernel.available() else 0
         self.decoder = self._decoder(self.kernel)
 
-    def under(self, reading: int) -> "Request":
+    def under(self, listing_version: int) -> "Request":
         """This request, with its sources read as those of an existing dataset were."""
-        if reading == self.source.reading:
+        if listing_version == self.source.listing_version:
             return self
-        if reading > READING:
+        if listing_version > LISTING_VERSION:
             raise UsageError("A later raydata built this dataset: upgrade to change it.")
         request = copy.copy(self)
-        request.source = self.source.under(reading)
+        request.source = self.source.under(listing_version)
         for cached in ("listing", "new_job"):
             vars(request).pop(cached, None)
         return request
@@ -113,9 +113,10 @@ class Request:
             command=self.command,
             tuning=self.tuning,
             kernel=self.kernel,
-            reading=self.source.reading,
-            understood=listing.understood,
+            listing_version=self.source.listing_version,
+            interpretation=listing.interpretation,
             warnings=listing.warnings,
+            ledger=listing.ledger,
         )
 
     def _columns(self) -> Columns:

@@ -58,10 +58,10 @@ class OwnDataset(Source):
         kind = self._rows(0)[STORED].type
         own = {"where", *(field.name for field in dataclasses.fields(Layout))}
         options = {name: value for name, value in job.options.items() if name not in own}
-        understood = job.understood
+        interpretation = job.interpretation
         if where := self._matches.text:
             options["where"] = where
-            understood = understood | {"where": self._matches.described()}
+            interpretation = interpretation | {"where": self._matches.described()}
         manifest = self._folder.path(MANIFEST)
 
         def read(_: list[str], start: int) -> Iterator[pa.Table]:
@@ -80,7 +80,7 @@ class OwnDataset(Source):
             read=read,
             tables=[[manifest, *walk.stamp(manifest)]],
             classes=job.classes,
-            understood=understood,
+            interpretation=interpretation,
             options=options,
         )
 

@@ -142,7 +142,7 @@ class FolderSource(Source):
 
     @property
     def _members(self) -> walk.Members:
-        return functools.partial(archives.members, all_links=self.reading > 1)
+        return functools.partial(archives.members, all_links=self.listing_version > 1)
 
     def _inputs(
         self, found: Iterable[Entry], others: OtherFiles, class_depth: int | None = None
@@ -153,7 +153,7 @@ class FolderSource(Source):
         inputs = Inputs(table.drop_columns(_FOLDER), others.kept, others.counts)
         if not len(table):
             raise self._nothing_found(inputs)
-        if self.reading == 1:
+        if self.listing_version == 1:
             meaning = class_folders.first_folders(folders)
         else:
             sizes = pc.value_counts(table[_FOLDER]).to_pylist()
@@ -169,10 +169,12 @@ class FolderSource(Source):
         if meaning.splits:
             of_folders = pa.array(map(meaning.splits.get, folders), pa.string())
             inputs.set_splits(of_folders.take(table[_FOLDER]), "the folders")
-        if meaning.classes and self.reading > 1:
+        if meaning.classes and self.listing_version > 1:
             self._note_classes(inputs, meaning)
         elif meaning.wrapper:
-            inputs.understood["wrapper"] = f"{meaning.wrapper}/ (--class-depth 1 makes it a class)"
+            inputs.interpretation["wrapper"] = (
+                f"{meaning.wrapper}/ (--class-depth 1 makes it a class)"
+            )
         return inputs
 
     def _note_classes(self, inputs: Inputs, meaning: class_folders.Meaning) -> None:
@@ -180,7 +182,7 @@ class FolderSource(Source):
         depths = sorted({step.depth for step in meaning.classes.values()})
         has_choice = any(len(folder.parts) > 1 for folder in meaning.classes)
         other = " (--class-depth chooses another)" if has_choice and not self._class_depth else ""
-        inputs.understood["labels"] = (
+        inputs.interpretation["labels"] = (
             f"the folders at depth {' and '.join(map(str, depths))}{other}"
         )
         plain = {
@@ -209,15 +211,19 @@ class FolderSource(Source):
         self, inputs: Inputs, spans: bool = False, reserved: Collection[str] = ()
     ) -> None:
         """Apply the first kind of table that there is."""
-        rows = Rows(self._roles, spans, self.reading, reserved, class_numbers(self._classes))
+        rows = Rows(
+            self._roles, spans, self.listing_version, reserved, class_numbers(self._classes)
+        )
         if self._lists:
-            uris = self._lists if self.reading > 1 else self._lists[-1:]  # which took the last
+            uris = (
+                self._lists if self.listing_version > 1 else self._lists[-1:]
+            )  # which took the last
             lists.apply_lists(inputs, uris, rows)
-        elif self.reading > 1 and not any(read(inputs, rows) for read in _FOUND_TABLES):
+        elif self.listing_version > 1 and not any(read(inputs, rows) for read in _FOUND_TABLES):
             needs_a_table(self._roles)
             is_table = (k for k in inputs.others if read.format_of(k) in (".csv", ".tsv"))
-            if "labels" not in inputs.understood and (table := min(is_table, default=None)):
-                inputs.understood["labels"] = f"none; if {table} holds them, give it as --list"
+            if "labels" not in inputs.interpretation and (table := min(is_table, default=None)):
+                inputs.interpretation["labels"] = f"none; if {table} holds them, give it as --list"
 
     def _listing(self, inputs: Inputs) -> FileListing:
         found, roles = inputs.classes_in_use(), self._roles
@@ -229,7 +235,7 @@ class FolderSource(Source):
             # These give a column its meaning, which no comparison of the inputs would show.
             options={"group_col": roles.group_col, "split_col": roles.split_col},
             types=inputs.types,
-            understood=inputs.understood,
+            interpretation=inputs.interpretation,
             warnings=inputs.warnings,
         )
 

@@ -93,8 +93,8 @@ class ImageFolder(FolderSource):
             apply_boxes(inputs, self._boxes, class_numbers(self._classes), self._box_frame)
         elif 2 * inputs.passed_over[".xml"] > len(inputs.table):
             inputs.warnings.append("if the .xml files hold Pascal VOC's boxes, --boxes reads them")
-        if self.reading > 1 and len(self.paths) == 1:
+        if self.listing_version > 1 and len(self.paths) == 1:
             apply_voc_lists(inputs, self.paths[0], "Main")
-        sidecars.add_captions(inputs, beware_of_boxes=self.reading > 1)
+        sidecars.add_captions(inputs, beware_of_boxes=self.listing_version > 1)
         self._describe(inputs, reserved=BOX_TYPES if self._boxes else ())
         return self._listing(inputs).arranged(layout)

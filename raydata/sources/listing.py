@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 from raydata.columns import BOX_LABELS, Columns, LabelSet, Number, Value, for_field
 from raydata.core import seeds
 from raydata.core.errors import BadInput, UsageError, opt
+from raydata.core.ledger import Ledger
 from raydata.core.records import File, Reference
 from raydata.sources.shuffle import shuffled
-from raydata.store.job import READING
+from raydata.store.job import LISTING_VERSION
 from raydata.store.layout import Layout
 
 # A reference's bookkeeping. Its other columns, such as `label` or `caption`, go into its rows.
@@ -157,8 +158,9 @@ class Listing(ABC):
     types: dict[str, Value] = field(
         default_factory=dict
     )  # of the columns that are splits or groups
-    understood: dict[str, str] = field(default_factory=dict)
+    interpretation: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
 
     @property
     @abstractmethod
@@ -188,10 +190,10 @@ class FileListing(Listing):
     def schema(self) -> pa.Schema:
         return self.table.schema
 
-    def arranged(self, layout: Layout, reading: int = READING) -> "FileListing":
+    def arranged(self, layout: Layout, listing_version: int = LISTING_VERSION) -> "FileListing":
         table = self.table
         if layout.shuffle is not None:
-            names = video_names(table) if reading > 1 else table["key"]
+            names = video_names(table) if listing_version > 1 else table["key"]
             draws = (seeds.hashed(layout.shuffle, name) for name in names.to_pylist())
             table = table.take(np.argsort(np.fromiter(draws, np.uint64), kind="stable"))
         return dataclasses.replace(self, table=table.slice(0, layout.limit))
@@ -230,7 +232,7 @@ class Source(ABC):
     kind: str  # names its decoder, in `decoders.decoder`
     paths: list[str]
     fixes_classes = False
-    reading = READING
+    listing_version = LISTING_VERSION
 
     @abstractmethod
     def scan(self, layout: Layout) -> Listing: ...
@@ -243,16 +245,16 @@ class Source(ABC):
         """Refuse a build's options that would suit this source if it were made differently."""
         return
 
-    def under(self, reading: int) -> Self:
+    def under(self, listing_version: int) -> Self:
         """This source, read as a dataset's first inputs were."""
         source = copy.copy(self)
-        source.reading = reading
+        source.listing_version = listing_version
         return source
 
     def check_reading(self, options: Mapping[str, Any]) -> None:
         """Refuse those of `options` that are given, unless the reading knows them."""
         given = [name for name, value in options.items() if value is not None]
-        if given and self.reading == 1:
+        if given and self.listing_version == 1:
             raise UsageError(
                 f"An earlier raydata, which had no {opt(given[0])}, built this dataset; use "
                 f"{opt('overwrite')} to replace it, or another {opt('out')}."

@@ -115,10 +115,10 @@ class PairFolders(FolderSource):
                 f"{opt('mask_suffix')} or {opt('image_suffix')}."
             )
         if naming.masks == _CITYSCAPES.masks:
-            inputs.understood["masks"] = "Cityscapes' labelIds (--mask-suffix chooses others)"
+            inputs.interpretation["masks"] = "Cityscapes' labelIds (--mask-suffix chooses others)"
         inputs.passed_over["masks without an image"] = len(masks) - len(wanted)
         inputs.set(MASK_FILE, companions([paired.get(key) for key in inputs.keys]))
-        if self.reading > 1:
+        if self.listing_version > 1:
             apply_voc_lists(inputs, self.paths[0], "Segmentation")
         self._describe(inputs)
         return self._listing(inputs).arranged(layout)
@@ -163,7 +163,7 @@ class PairFolders(FolderSource):
 
     def _naming(self, images: list[Entry], masks: list[Entry]) -> Naming:
         image, usual = self._image_suffix, _USUAL
-        is_city = self.reading > 1 and any(_CITYSCAPES.image + "." in i.key for i in images)
+        is_city = self.listing_version > 1 and any(_CITYSCAPES.image + "." in i.key for i in images)
         if is_city and any("_gtFine_" in mask.key or "_gtCoarse_" in mask.key for mask in masks):
             usual = _CITYSCAPES
         return Naming(

@@ -108,7 +108,7 @@ class UrlTable(Source):
             )
         options = dataclasses.asdict(self._named)
         self.check_reading({n: options[n] for n in ("label_type", "group_col", "split_col")})
-        union = Union(self._files(), self._named, self.reading, self._videos, self._spans)
+        union = Union(self._files(), self._named, self.listing_version, self._videos, self._spans)
         by_source = {part.file.source: part for part in union.parts}
 
         def read(sources: list[str], position: int) -> Iterator[pa.Table]:
@@ -127,7 +127,7 @@ class UrlTable(Source):
             classes=union.labels.classes if union.labels else [],
             options=options,
             types=union.types,
-            understood=union.understood,
+            interpretation=union.interpretation,
             warnings=union.labels.warnings if union.labels else [],
         )
 

@@ -88,9 +88,9 @@ class VideoFolder(FolderSource):
     def scan(self, layout: Layout) -> Listing:
         self.check_reading({"frame_pattern": self._pattern, "no_spans": self._no_spans or None})
         others = OtherFiles()
-        listed = list(entries(self.paths, self._members if self.reading > 1 else None))
+        listed = list(entries(self.paths, self._members if self.listing_version > 1 else None))
         found, sequences = self._videos(listed, others)
-        if self.reading > 1 and (shipped := _archives_alone(listed, found)):
+        if self.listing_version > 1 and (shipped := _archives_alone(listed, found)):
             members = (m for archive in shipped for m in members_of(archive, self._members))
             others.counts.subtract(walk.suffix(archive.key) for archive in shipped)
             in_archives, more = self._videos(members, others)
@@ -101,7 +101,7 @@ class VideoFolder(FolderSource):
         files = [[file[1:5] for file in sequences.get(key, ())] for key in inputs.keys]
         inputs.set(FRAMES, pa.array(files, pa.list_(sidecars.COMPANION)))
         inputs.set(NAME, inputs.table["key"])
-        if self.reading > 1:
+        if self.listing_version > 1:
             sidecars.add_captions(inputs, beware_of_boxes=False, noun=self.noun)
         self._describe(inputs, spans=not self._no_spans)
         listing = self._listing(inputs)
@@ -112,7 +112,7 @@ class VideoFolder(FolderSource):
             listing = dataclasses.replace(
                 listing, table=listing.table.filter(kept), passed_over=counts
             )
-        return listing.arranged(layout, self.reading)
+        return listing.arranged(layout, self.listing_version)
 
     def _videos(
         self, listed: Iterable[Entry], others: OtherFiles
@@ -129,7 +129,7 @@ class VideoFolder(FolderSource):
         found = list(with_suffix(listed, suffixes.VIDEOS, other))
         # Beside videos, numbered images are thumbnails.
         with_videos = {entry.key.rpartition("/")[0] for entry in found}
-        one_sequence = self._pattern == "*" or self.reading == 1
+        one_sequence = self._pattern == "*" or self.listing_version == 1
         sequences = {}
         for folder, group in numbered.items():
             if len(group) < 2 or folder in with_videos:

@@ -78,7 +78,7 @@ class Inputs:
         return pa.array([digest(ascii(row).encode()) for row in rows], pa.uint64())
 
 
-def still_true(
+def is_current(
     folder: DatasetFolder, manifest: Manifest, number: int, name: str, digests: pa.Array
 ) -> np.ndarray:
     """Which rows of a shard have a value of this column that was made from these inputs."""
@@ -215,7 +215,7 @@ class ColumnChange:
                 own = [value for chunk in own.chunks for value in kind.from_arrow(chunk)]
             if given is not None:
                 new = given[start:end]
-                stays = still_true(folder, now, number, name, inputs) & ~new
+                stays = is_current(folder, now, number, name, inputs) & ~new
                 old = held_values(folder, now, number, name, places_of(stays))
                 cells = zip(new, own if kind.is_blob else own.to_pylist(), old, strict=True)
                 own = [value if is_new else held for is_new, value, held in cells]
@@ -240,13 +240,13 @@ class ColumnChange:
         inputs = set(self.manifest.annotations[name].inputs) & set(self.manifest.job.columns)
         return any(old.annotations.get(n) != now.annotations.get(n) for n in inputs - {name})
 
-    def settle(self, mend: Callable[[str], None] = lambda _: None) -> Manifest:
+    def resolve(self, repair: Callable[[str], None] = lambda _: None) -> Manifest:
         """Take away the values whose inputs have changed. Returns the manifest to commit.
 
         `mend` is called with each column once its inputs are as they will be.
         """
         for name in self._in_order():
-            mend(name)
+            repair(name)
             having = [s.number for s in self.manifest.shards if name in s.annotations]
             gone = self._revise(name, [n for n in having if self.inputs_changed(name, n)])
             if gone and self.manifest.annotations[name].holds_keys:
@@ -257,7 +257,7 @@ class ColumnChange:
         return self.manifest
 
     def commit(self) -> Manifest:
-        if (manifest := self.settle()) == self._old:
+        if (manifest := self.resolve()) == self._old:
             self.change.discard()
         else:
             self.change.commit(manifest)

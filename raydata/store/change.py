@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydata.core import storage
-from raydata.store.card import write_card
+from raydata.store.dataset_card import write_card
 from raydata.store.folder import (
     CHANGES,
     COLUMNS,

@@ -14,7 +14,7 @@ from raydata.columns import ColumnType
 from raydata.columns.registry import columns_to_json
 from raydata.core import storage
 from raydata.core.errors import RaydataError, UsageError, one_line
-from raydata.store.card import CARD, write_card
+from raydata.store.dataset_card import CARD, write_card
 from raydata.store.formats import FORMATS, shard_endings
 from raydata.store.job import FORMAT_VERSION, Job, Manifest, Receipt
 
@@ -231,7 +231,7 @@ def summary(manifest: Manifest, complete: bool = True) -> dict[str, Any]:
             for name, each in manifest.annotations.items()
         },
         "passed_over": job.passed_over,
-        "understood": job.understood,
+        "understood": job.interpretation,
         "warnings": job.warnings,
         "options": job.options,
     }

@@ -5,7 +5,7 @@ import dataclasses
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -13,18 +13,21 @@ import pyarrow as pa
 
 from raydata.columns import TEXT_EMBEDDING, Caption, Columns, ColumnType, first_of, schema_of
 from raydata.columns.registry import columns_from_json, columns_to_json
+from raydata.core.ledger import Ledger
 from raydata.store.formats.base import ShardSpec
 from raydata.store.migrations import version_1_columns
 
 FORMAT_VERSION = 2
 # How sources are read. Under reading 1, a class is the first folder or a cell's text, a table has
 # its first file's columns, and there are no splits. A dataset keeps the reading that began it.
-READING = 2
+LISTING_VERSION = 2
+_STORED_AS = {"listing_version": "reading", "interpretation": "understood"}
 
 
 def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:
     """A field that an older file lacks keeps its default, so every new field needs one."""
-    return {f.name: stored[f.name] for f in dataclasses.fields(record) if f.name in stored}
+    keys = {f.name: _STORED_AS.get(f.name, f.name) for f in fields(record)}
+    return {name: stored[key] for name, key in keys.items() if key in stored}
 
 
 def _schema_to_json(schema: pa.Schema) -> str:
@@ -52,15 +55,16 @@ class Job:
     command: str = ""
     tuning: dict[str, Any] = field(default_factory=dict)  # of the last run, for a repair
     kernel: int = 0  # the version of the native JPEG kernel that makes its pictures, or 0 for none
-    reading: int = 1
-    understood: dict[str, str] = field(default_factory=dict)  # where labels and splits came from
-    warnings: list[str] = field(default_factory=list)  # about what looked wrong in the sources
+    listing_version: int = 1
+    interpretation: dict[str, str] = field(default_factory=dict)  # the origin of labels and splits
+    warnings: list[str] = field(default_factory=list)  # what 76313e1 had in place of a ledger
+    ledger: Ledger = field(default_factory=Ledger)  # what the listing left out or assumed
 
     @cached_property
     def spec(self) -> ShardSpec:
         options = self.options
         # What version 1 began keeps the names that its tars' members have.
-        encode = options.get("encode", "keep") if self.reading > 1 else None
+        encode = options.get("encode", "keep") if self.listing_version > 1 else None
         has_classes = bool(self.classes)
         return ShardSpec(options["format"], self.columns, options["lmdb_key"], encode, has_classes)
 
@@ -73,7 +77,10 @@ class Job:
         return {name: str(kind.arrow_type) for name, kind in self.columns.items()}
 
     def to_json(self) -> dict[str, Any]:
-        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        values = {_STORED_AS.get(f.name, f.name): getattr(self, f.name) for f in fields(self)}
+        # A change is named by a hash of this, so a released job must give the same text.
+        if ledger := values.pop("ledger"):
+            values["ledger"] = ledger.to_json()
         return {
             "format_version": FORMAT_VERSION,
             "format": self.spec.format,
@@ -91,7 +98,8 @@ class Job:
             stored = {**stored, "reading": 1}
         else:
             columns = columns_from_json(stored["column_types"], schema)
-        return cls(**{**_known(cls, stored), "columns": columns})
+        ledger = Ledger.from_json(stored.get("ledger", []))
+        return cls(**{**_known(cls, stored), "columns": columns, "ledger": ledger})
 
 
 @dataclass(frozen=True)

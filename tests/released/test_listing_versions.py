@@ -19,7 +19,7 @@ def released(monkeypatch, capsys, tmp_path):
     def build(command):
         words = [*command.split(), "--out", "out", "--size", "8"]
         with monkeypatch.context() as patch:
-            patch.setattr(Source, "reading", 1)
+            patch.setattr(Source, "listing_version", 1)
             run(capsys, *words)
         for path in (tmp_path / "out/__raydata").glob("*.json"):
             stored = json.loads(path.read_text())

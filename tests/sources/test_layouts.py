@@ -215,11 +215,11 @@ def test_kaggles_own_column_names_take_the_flags_that_the_messages_name(tmp_path
     with pytest.raises(RaydataError, match="'id_code', 'diagnosis'.*--path-col"):
         listing(listing_of(tmp_path, "train.csv", text))
     found = listing(listing_of(tmp_path, "train.csv", text, path_col="id_code"))
-    assert found.understood["labels"] == "none; --label-col names one of diagnosis"
+    assert found.interpretation["labels"] == "none; --label-col names one of diagnosis"
     source = listing_of(tmp_path, "train.csv", text, path_col="id_code", label_col="diagnosis")
     assert column(source, "label") == {"0.jpg": 4, "1.jpg": 0}
     put(tmp_path / "in/train.csv", text)
-    assert "--list" in listing(ImageFolder(tmp_path / "in")).understood["labels"]
+    assert "--list" in listing(ImageFolder(tmp_path / "in")).interpretation["labels"]
 
 
 @pytest.mark.parametrize(

@@ -263,7 +263,7 @@ def test_a_released_dataset_goes_on_without_captions_or_archives(
     archive(tmp_path / "in/0.tar", {"0.mp4": video})
     words = "videos", tmp_path / "in/*", "--out", tmp_path / "out", "--size", 16
     with monkeypatch.context() as patch:
-        patch.setattr(Source, "reading", 1)
+        patch.setattr(Source, "listing_version", 1)
         run(capsys, *words)
     shutil.copy(tmp_path / "in/a.mp4", tmp_path / "in/b.mp4")
     run(capsys, *words, "--append")

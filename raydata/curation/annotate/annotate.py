@@ -14,7 +14,7 @@ from raydata.core.fingerprint import fingerprint
 from raydata.core.options import Run
 from raydata.curation.annotate.corrections import Corrections, Joined
 from raydata.curation.annotate.options import Annotating
-from raydata.pipeline.compute_columns import Filled, fill, shards_to_fill
+from raydata.pipeline.compute_columns import Filled, compute_columns, shards_to_fill
 from raydata.pipeline.ray import cluster
 from raydata.pipeline.scheduling import listed
 from raydata.stages.built_in import stages_for
@@ -130,7 +130,9 @@ def run_annotate(
             if table:
                 done.joined = table.join(columns)
                 stages = _declared(columns, asked, stage, table.names)
-            done.stages = [(each, fill(columns, each, run, check_lock)) for each in stages]
+            done.stages = [
+                (each, compute_columns(columns, each, run, check_lock)) for each in stages
+            ]
         except BaseException:
             with contextlib.suppress(OSError, RaydataError), storage.single_try():
                 if not columns.change.folder.files(PROGRESS):  # with no shard done, leave no trace

@@ -24,7 +24,7 @@ class Edit:
     kept: Collection[Receipt] = ()  # shards that stay as they are
     resumable: bool = True
     # Carries the annotated columns over to the new shards, and gives the manifest to commit.
-    settle: Callable[[ColumnChange], Manifest] = ColumnChange.settle
+    resolve: Callable[[ColumnChange], Manifest] = ColumnChange.resolve
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def apply_edit(
         change.discard()
         raise RaydataError(f"{error.template} {dataset.uri} is as it was.") from None
     if old and old.annotations:
-        manifest = edit.settle(ColumnChange(change, old, manifest))
+        manifest = edit.resolve(ColumnChange(change, old, manifest))
     check_lock()
     change.commit(manifest)
     return Result(manifest, job.shard_count - len(receipts))

@@ -34,14 +34,14 @@ def plan_edit(
     request: Request, folder: DatasetFolder, old: Manifest, finished: bool
 ) -> Edit | None:
     """None if the dataset's plan is the request's already."""
-    if request.run.overwrite and old.job.reading != request.source.reading:
+    if request.run.overwrite and old.job.listing_version != request.source.listing_version:
         raise UsageError(f"{folder.uri} was begun under another reading of its sources.")
-    request = request.under(old.job.reading)
+    request = request.under(old.job.listing_version)
     check_recipe(request, old.job, folder.uri)
     new, run = request.new_job, request.run
     classes = list(dict.fromkeys(old.job.classes + new.classes))  # so that labels stay
     found = _difference(request, folder, old.job, classes)
-    same_types = old.job.columns == new.columns or new.reading == 1  # version 1 had fewer types
+    same_types = old.job.columns == new.columns or new.listing_version == 1  # it had fewer types
     same_columns = same_types and old.job.schema == new.schema
     if not run.update:
         _check_allowed(found, same_columns, run.append, folder.uri)
@@ -66,8 +66,9 @@ def plan_edit(
         sources=new.sources if run.update else list(dict.fromkeys(old.job.sources + new.sources)),
         tables=_tables(request, old.job, found),
         passed_over=new.passed_over,
-        understood=old.job.understood | new.understood,
+        interpretation=old.job.interpretation | new.interpretation,
         warnings=new.warnings,
+        ledger=new.ledger,
         command=new.command,
         tuning=new.tuning,
     )

@@ -14,7 +14,7 @@ from raydata.core.records import Reference
 from raydata.decoders.decoder import Decoder, decoder_for
 from raydata.pipeline.changes.edit import Edit, Result, apply_edit
 from raydata.pipeline.changes.recipe import check_kernel
-from raydata.pipeline.compute_columns import fill
+from raydata.pipeline.compute_columns import compute_columns
 from raydata.pipeline.request import built_in_stages
 from raydata.pipeline.scheduling import Worker
 from raydata.pipeline.workers.child import Child, ChildDied, can_fork
@@ -85,7 +85,7 @@ def repair(
             prepare=lambda change: plan.rewrite(folder, change, job, damaged, lambda _, same: same),
             previous=dataclasses.replace(previous, sound=sound, lost=lost),
             kept=[shard for shard in bare.shards if shard.number not in damaged],
-            settle=functools.partial(_mend_columns, columns, run, check_lock),
+            resolve=functools.partial(_mend_columns, columns, run, check_lock),
         )
         worker = worker or functools.partial(_recorded_worker, len(unsound) > len(lost))
         # A stray may be the user's, so it is put aside, before a commit could delete it.
@@ -116,9 +116,9 @@ def _mend_columns(
         if shards and (stage := _built_in_stage(now, name)):
             for other in stage.columns:  # their files may be of a shard's rows before this repair
                 columns.record(other, dict.fromkeys(shards))
-            fill(columns, stage, run, check_lock, only=shards)
+            compute_columns(columns, stage, run, check_lock, only=shards)
 
-    return columns.settle(mend)
+    return columns.resolve(mend)
 
 
 def _built_in_stage(manifest: Manifest, name: str) -> Stage | None:

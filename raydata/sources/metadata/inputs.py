@@ -23,7 +23,7 @@ class Inputs:
     passed_over: Counter[str]
     classes: list[str] = field(default_factory=list)  # if empty, those in use, sorted
     types: dict[str, Value] = field(default_factory=dict)
-    understood: dict[str, str] = field(default_factory=dict)
+    interpretation: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -36,12 +36,12 @@ class Inputs:
     def set_splits(self, names: Any, origin: str) -> None:
         self.set(SPLIT, names)
         self.types[SPLIT] = SplitName()
-        self.understood["splits"] = origin
+        self.interpretation["splits"] = origin
 
     def drop_labels(self) -> None:
         self.set("class_name", pa.nulls(len(self.table), pa.string()))
         self.classes = []
-        self.understood.pop("labels", None)
+        self.interpretation.pop("labels", None)
 
     def fail(self, reason: str, messages: Any) -> None:
         """Fail the inputs whose message is not null, unless they have failed already."""

@@ -31,11 +31,13 @@ def apply_lists(inputs: Inputs, uris: Sequence[str], rows: Rows) -> None:
     """Take the files that the tables name, and no others."""
     files, named, bare = inputs.table, rows.roles.path_col, False
     for uri in uris:
-        table = Table(uri, [named] if named else _FILE, advice=_ADVICE, whole=rows.reading > 1)
+        table = Table(
+            uri, [named] if named else _FILE, advice=_ADVICE, whole=rows.listing_version > 1
+        )
         found, path = _read(table), table.main
-        if not table.has_header and rows.reading > 1:
+        if not table.has_header and rows.listing_version > 1:
             found, path, bare = _split_lines(found, inputs, rows, uri), "path", True
-        rows.add(_given_by(found, uri) if rows.reading > 1 else found, uri, path, table)
+        rows.add(_given_by(found, uri) if rows.listing_version > 1 else found, uri, path, table)
     joined = rows.joined()
     inputs.table, joined = _chosen(files, joined, [[name] for name in joined[PATH].to_pylist()])
     if inputs.table["size"].null_count == len(joined):
@@ -167,7 +169,7 @@ def _numbers_the_folders(inputs: Inputs, labels: pa.ChunkedArray, where: str) ->
         return False
     places = {name: place for place, name in enumerate(inputs.classes)}
     if {number - places[name] for name, number in numbers} in ({0}, {1}):
-        inputs.understood["labels"] = (
+        inputs.interpretation["labels"] = (
             f"the folders, which the numbers in {where} count (--label-type class keeps those)"
         )
         return True

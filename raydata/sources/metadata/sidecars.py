@@ -55,7 +55,7 @@ def add_captions(inputs: Inputs, beware_of_boxes: bool, noun: str = "images") ->
         return
     inputs.set(CAPTION_FILE, companions(_take(inputs, keys)))
     inputs.set("caption", pa.nulls(len(keys), pa.string()))
-    inputs.understood["captions"] = f"the .txt files beside the {noun}"
+    inputs.interpretation["captions"] = f"the .txt files beside the {noun}"
 
 
 def _are_boxes(files: list[walk.Found]) -> bool:

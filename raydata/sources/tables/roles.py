@@ -63,7 +63,7 @@ class Rows:
 
     roles: Roles
     spans: bool = False
-    reading: int = 2
+    listing_version: int = 2
     reserved: Collection[str] = ()  # columns that the build adds
     class_numbers: Mapping[str, str] = field(default_factory=dict)  # from --classes
     parts: list[pa.Table] = field(default_factory=list)
@@ -89,7 +89,9 @@ class Rows:
         for role, name in taken.items():
             columns[role] = table[name]
             if role in (START, END):
-                columns[role], faults = seconds(table[name].to_pylist(), where, self.reading)
+                columns[role], faults = seconds(
+                    table[name].to_pylist(), where, self.listing_version
+                )
                 columns[PROBLEM] = cells.with_problems(pa.table(columns), faults)[PROBLEM]
             elif role == LABEL and name == _BOXED:
                 columns[role] = pc.replace_substring_regex(table[name], r"\s.*", "")
@@ -100,17 +102,19 @@ class Rows:
             if name not in used:
                 column = table[name]
                 if file and file.is_text:
-                    tidied = file.as_numbers(column) if self.reading > 1 else column
+                    tidied = file.as_numbers(column) if self.listing_version > 1 else column
                     column = _numeric(column, tidied)
                 columns[f"={name}"] = column
         part = pa.table(columns)
-        self.parts.append(part if self.reading == 1 else cells.one_caption_each(part, where))
+        self.parts.append(
+            part if self.listing_version == 1 else cells.one_caption_each(part, where)
+        )
         self.taken = taken | self.taken
         self.files.append(where)
 
     def _taken(self, names: list[str]) -> dict[str, str]:
         usual = dict(_USUAL) if self.spans else {r: _USUAL[r] for r in (LABEL, "caption")}
-        if self.reading > 1:
+        if self.listing_version > 1:
             usual[LABEL] += ("labels", _BOXED)
             usual["caption"] += ("captions",)
         for role, named in ((LABEL, self.roles.label_col), ("caption", self.roles.caption_col)):
@@ -130,7 +134,7 @@ class Rows:
         for role, named in ((LABEL, self.roles.label_col), ("caption", self.roles.caption_col)):
             if named and role not in self.taken:
                 raise no_column(self.where, named, list(self._seen))
-        if self.reading == 1:
+        if self.listing_version == 1:
             return self.parts[0]
         schema = cells.union(part.schema for part in self.parts)
         if "caption" in schema.names:
@@ -146,12 +150,12 @@ class Rows:
         for role in (START, END):
             if role in rows.column_names:
                 inputs.set(role, rows[role])
-                inputs.understood["spans"] = spans_origin(self.taken)
+                inputs.interpretation["spans"] = spans_origin(self.taken)
         if "caption" in rows.column_names:
             inputs.set("caption", rows["caption"].cast(pa.string()))
-            inputs.understood["captions"] = self._column("caption")
+            inputs.interpretation["captions"] = self._column("caption")
         own = {name[1:]: rows[name] for name in rows.column_names if name.startswith("=")}
-        if self.reading == 1:
+        if self.listing_version == 1:
             for name, values in own.items():
                 inputs.set(carried_name(name), values)
         else:
@@ -169,7 +173,7 @@ class Rows:
         if BOX_NAMES in inputs.table.column_names:  # the classes are those of the boxes
             return
         inputs.drop_labels()
-        if self.reading == 1:
+        if self.listing_version == 1:
             names, classes = label_names(values)
             inputs.set("class_name", pa.array(names, pa.string()))
             inputs.classes = classes or []
@@ -179,7 +183,7 @@ class Rows:
         column, faults = labels.read(found)
         inputs.set(labels.column, column)
         inputs.fail("bad_row", map(faults.get, range(len(found))))
-        inputs.classes, inputs.understood["labels"] = labels.classes, str(labels)
+        inputs.classes, inputs.interpretation["labels"] = labels.classes, str(labels)
         inputs.warnings += labels.warnings
 
     def _carry(self, inputs: Inputs, own: dict[str, pa.ChunkedArray]) -> None:
@@ -192,12 +196,12 @@ class Rows:
             inputs.set(stored[name], split_names(values) if name == split else values)
         if split:
             inputs.types[stored[split]] = SplitName()
-            inputs.understood["splits"] = f"the column {split} of {self.where}"
+            inputs.interpretation["splits"] = f"the column {split} of {self.where}"
         if group:
             inputs.types[stored[group]] = Group()
-            inputs.understood["groups"] = f"the column {group} of {self.where}"
-        if LABEL not in self.taken and own and "labels" not in inputs.understood:
-            inputs.understood["labels"] = (
+            inputs.interpretation["groups"] = f"the column {group} of {self.where}"
+        if LABEL not in self.taken and own and "labels" not in inputs.interpretation:
+            inputs.interpretation["labels"] = (
                 f"none; --label-col names one of {', '.join(list(own)[:8])}"
             )
 
@@ -277,15 +281,17 @@ def _numeric(column: pa.ChunkedArray, tidied: pa.ChunkedArray) -> pa.ChunkedArra
     return column
 
 
-def seconds(values: list[object], where: str, reading: int) -> tuple[pa.Array, cells.Faults]:
+def seconds(
+    values: list[object], where: str, listing_version: int
+) -> tuple[pa.Array, cells.Faults]:
     """12.5, 12,5 or 0:00:12.5. NaN is an empty cell, as pandas writes one."""
-    pattern = _TIME if reading > 1 else _FIRST_TIME
+    pattern = _TIME if listing_version > 1 else _FIRST_TIME
     times: list[float | None] = [None] * len(values)
     faults = {}
     for row, text in enumerate(map(cell_text, values)):
         if text and pattern.fullmatch(text):
             parts = reversed(text.replace(",", ".").split(":"))
             times[row] = sum(float(part) * 60**place for place, part in enumerate(parts))
-        elif text and (reading == 1 or text.lower() != "nan"):
+        elif text and (listing_version == 1 or text.lower() != "nan"):
             faults[row] = f"{text!r} in {where} is not a time: write 12.5 or 0:00:12.5"
     return pa.array(times, pa.float64()), faults

@@ -68,20 +68,20 @@ class Union:
         self,
         files: list[walk.Found],
         named: Named,
-        reading: int,
+        listing_version: int,
         videos: bool = False,
         spans: bool = False,
     ) -> None:
-        self._named, self._reading, self._spans = named, reading, spans
+        self._named, self._reading, self._spans = named, listing_version, spans
         self._links = _VIDEO_URL if videos else _URL
         self.types: dict[str, Value] = {}
-        self.understood: dict[str, str] = {}
+        self.interpretation: dict[str, str] = {}
         opened = zip(files, storage.in_parallel(self._open, files), strict=True)
         self.parts = [Part(file, table, self._roles(table)) for file, table in opened]
         self._check_named_columns()
         if timed := next((p for p in self.parts if SPAN_COLUMNS.keys() & p.columns), None):
-            self.understood["spans"] = spans_origin(timed.columns)
-        if reading == 1:
+            self.interpretation["spans"] = spans_origin(timed.columns)
+        if listing_version == 1:
             self._carry_first()
         else:
             self._carry_all()
@@ -169,10 +169,10 @@ class Union:
             part.split = of_files.get(part.file.source)
         if split or of_files:
             self.types[stored[split] if split else splits.SPLIT] = SplitName()
-            self.understood["splits"] = f"the column {split}" if split else "the tables' names"
+            self.interpretation["splits"] = f"the column {split}" if split else "the tables' names"
         if group := group_column(names, self._named.group_col, where):
             self.types[stored[group]] = Group()
-            self.understood["groups"] = f"the column {group}"
+            self.interpretation["groups"] = f"the column {group}"
 
     def _labels(self) -> TableLabels | FirstTableLabels | None:
         columns = {part.table: part.columns[LABEL] for part in self.parts if LABEL in part.columns}
@@ -185,7 +185,7 @@ class Union:
         if self._reading == 1:
             return FirstTableLabels(columns)
         labels = TableLabels(columns, self._named.label_type)
-        self.understood["labels"] = labels.origin
+        self.interpretation["labels"] = labels.origin
         return labels
 
     def _schema(self) -> pa.Schema:

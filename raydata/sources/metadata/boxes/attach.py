@@ -65,7 +65,7 @@ def apply_boxes(inputs: Inputs, uri: str, names: Mapping[str, str], frame: str |
     _store(inputs, found, frame)
     inputs.classes = found.classes
     how = f"{frame} photos" if frame else "photos as stored, unless their size shows otherwise"
-    inputs.understood["boxes"] = f"{found.origin}; drawn on {how} (--box-frame)"
+    inputs.interpretation["boxes"] = f"{found.origin}; drawn on {how} (--box-frame)"
 
 
 def _store(inputs: Inputs, found: Found, frame: str | None) -> None:
