@@ -1,11 +1,13 @@
 """The records that pass between layers: a reference to an input, its rows, or its failure."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from raydata.core.errors import BadInput
 
 Row = dict[str, Any]  # one value for each of a dataset's columns, which users choose
+GIVEN_BY = "given_by"  # the detail that names the metadata file from which an input has its values
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,11 @@ class File(NamedTuple):
         cls, source: str, size: int | None, mtime: int | None, inside: str | None
     ) -> "File":
         return cls(source, size, mtime, Member.parse(inside) if inside else None)
+
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        """The stamp changes when the file does, and stays when its folder moves."""
+        return os.path.basename(self.source or ""), self.size, self.mtime, self.member
 
 
 @dataclass(slots=True)
@@ -73,6 +80,31 @@ def _as_list(cell: Any) -> list[Any]:
 
 def _is_file(cell: Any) -> bool:
     return isinstance(cell, dict) and cell.keys() == {"source", "size", "mtime", "inside"}
+
+
+def same_files(old: Reference, new: Reference) -> bool:
+    """Say whether two references stand for the same bytes, though the files may have moved."""
+    return _stamps(old) == _stamps(new) and _problem(old) == _problem(new)
+
+
+def same_columns(old: Reference, new: Reference) -> bool:
+    """Say whether two references give their rows the same values and settings."""
+    return _described(old) == _described(new)
+
+
+def _stamps(reference: Reference) -> list[tuple[Any, ...]]:
+    return [file.stamp for file in reference.files()]
+
+
+def _problem(reference: Reference) -> str | None:
+    return reference.problem.reason if reference.problem else None
+
+
+def _described(reference: Reference) -> dict[str, str]:
+    """Return the values and settings as text, in which NaN equals itself."""
+    cells = {**reference.values, **reference.settings()}
+    cells.pop(GIVEN_BY, None)  # that file may move
+    return {name: repr(value) for name, value in cells.items() if value is not None}
 
 
 class Failure(NamedTuple):

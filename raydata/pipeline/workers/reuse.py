@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from raydata.core.errors import BadInput
-from raydata.core.records import Failure, Reference, Row
+from raydata.core.records import Failure, Reference, Row, same_columns, same_files
 from raydata.decoders.decoder import Decoder
-from raydata.pipeline.changes.difference import same_columns, same_files
 from raydata.pipeline.workers.entries import Entry
 from raydata.sources.listing import as_records
 from raydata.store import plan, salvage
