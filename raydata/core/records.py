@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from raydata.core.errors import BadInput
 
 Row = dict[str, Any]  # one value for each of a dataset's columns, which users choose
-GIVEN_BY = "given_by"  # the detail that names the metadata file from which an input has its values
+GIVEN_BY = "__given_by"  # the detail that names the file from which an input has its labels
 
 
 @dataclass(frozen=True, slots=True)
