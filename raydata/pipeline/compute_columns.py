@@ -42,7 +42,7 @@ _SPARSE = 0.05  # below this share of a remote shard's rows, they are read by by
 
 
 @dataclass
-class Filled:
+class Computed:
     """What a stage did."""
 
     rows: int = 0  # that got values in this run
@@ -53,7 +53,7 @@ class Filled:
 
 
 @dataclass(frozen=True)
-class FillWork(ShardWork):
+class ColumnWork(ShardWork):
     folder: DatasetFolder  # the change
     stages: tuple[Stage, ...]  # just one
     run: str
@@ -69,7 +69,7 @@ class FillWork(ShardWork):
         return Inputs(self.dataset, self.manifest, self.names[0])
 
     def runner(self, node: str = "local", alarm: bool = True) -> Runner:
-        return ShardFiller(self)
+        return ColumnRunner(self)
 
     def estimated_seconds(self, shards: list[int]) -> float:
         return self.stages[0].seconds_per_row * sum(self.manifest.shards[n].rows for n in shards)
@@ -103,8 +103,8 @@ class FillWork(ShardWork):
         return range(0) if many else range(step, self.manifest.shards[number].rows, step)
 
 
-class ShardFiller:
-    def __init__(self, work: FillWork) -> None:
+class ColumnRunner:
+    def __init__(self, work: ColumnWork) -> None:
         self._work, (stage,) = work, work.stages
         made = {name: work.manifest.annotations[name].kind for name in work.names}
         self._stage = StageRunner(stage, work.inputs.manifest.job.columns | made, drops=False)
@@ -113,7 +113,7 @@ class ShardFiller:
         work, ticks = self._work, deque(self._work.ticks(number))
         work.check_alive()
         if not work.receipt(number):
-            for position in self._fill(number):
+            for position in self._compute(number):
                 while ticks and ticks[0] <= position:
                     yield Progress(number, ticks.popleft())
         yield from (Progress(number, done) for done in ticks)
@@ -121,7 +121,7 @@ class ShardFiller:
         assert receipt
         yield Progress(number, receipt.rows, receipt.failures, receipt)
 
-    def _fill(self, number: int) -> Iterator[int]:
+    def _compute(self, number: int) -> Iterator[int]:
         """Write a shard's files, and then its note. Yields how far it has come."""
         work, dataset, manifest = self._work, self._work.dataset, self._work.manifest
         # A second copy of a model is costly, and one death is usually a lost node.
@@ -170,7 +170,7 @@ class ShardFiller:
             yield Entry(position, row[KEY], shard.file, row | reader.read_all([row], blobs)[0])
 
 
-def shards_to_fill(columns: ColumnChange, stage: Stage) -> list[int]:
+def shards_to_compute(columns: ColumnChange, stage: Stage) -> list[int]:
     """Those in which a row may lack one of the stage's declared columns."""
 
     def lacks(shard: Receipt, name: str) -> bool:
@@ -185,34 +185,39 @@ def compute_columns(
     columns: ColumnChange,
     stage: Stage,
     run: Run,
-    check_lock: Callable[[], None],
+    check_lock: Callable[[], None] | None = None,
     only: Collection[int] | None = None,
-) -> Filled:
+) -> Computed:
     """Compute the stage's declared columns where they are missing, in all shards or `only` some."""
-    shards = [number for number in shards_to_fill(columns, stage) if only is None or number in only]
+    shards = [
+        number for number in shards_to_compute(columns, stage) if only is None or number in only
+    ]
     manifest = columns.manifest
-    work = FillWork(columns.change.folder, (stage,), uuid.uuid4().hex, columns.preview, manifest)
+    work = ColumnWork(columns.change.folder, (stage,), uuid.uuid4().hex, columns.preview, manifest)
     done = {r.number: r for r in storage.in_parallel(work.receipt, shards) if r}
-    filled = Filled(resumed=sum(receipt.written for receipt in done.values()))
+    computed = Computed(resumed=sum(receipt.written for receipt in done.values()))
     if missing := [number for number in shards if number not in done]:
         total = sum(manifest.shards[number].rows for number in shards)
         latest = {number: receipt.rows for number, receipt in done.items()}
         with (
             ProgressBar(total, sum(latest.values()), "rows") as bar,
-            running(work, missing, run, check_lock) as reports,
+            running(work, missing, run) as reports,
         ):
             for now in reports:
-                check_lock()
                 bar.update(now.done - latest.get(now.shard, 0))
                 latest[now.shard] = now.done
                 if now.receipt:
                     done[now.shard] = now.receipt
     for note in storage.in_parallel(work.folder.read_json, map(work.note, shards)):
-        filled.rows += note["written"]
-        filled.unwanted += note["unwanted"]
-        filled.failures.update(note["failures"])
-        filled.example = filled.example or note["example"]
-    filled.rows -= filled.resumed
+        computed.rows += note["written"]
+        computed.unwanted += note["unwanted"]
+        computed.failures.update(note["failures"])
+        computed.example = computed.example or note["example"]
+    computed.rows -= computed.resumed
     for name in work.names:
         columns.record(name, {number: done[number].annotations[name] for number in shards})
-    return filled
+    return computed
+
+
+Filled = Computed
+shards_to_fill = shards_to_compute

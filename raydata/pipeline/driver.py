@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 
 from raydata.core import storage
 from raydata.core.errors import OutageError, RaydataError, UsageError
@@ -19,7 +18,7 @@ from raydata.pipeline.changes.repair import REPAIR_WANTED, repair
 from raydata.pipeline.ray import cluster
 from raydata.pipeline.request import Request
 from raydata.pipeline.scheduling import build_shards, check_bound
-from raydata.store.change import complete_commit, exclusive
+from raydata.store.change import complete_commit, transaction
 from raydata.store.folder import JOB, MANIFEST, PLAN, DatasetFolder
 from raydata.store.job import Job, Manifest
 from raydata.store.verify import verify
@@ -45,22 +44,20 @@ def run_build(request: Request, folder: DatasetFolder) -> Result:
     # Decide before taking the lock, so that a refusal touches nothing.
     state = _state(folder, run.overwrite)
     if state.manifest and not state.finished and retry.half_retried(state.manifest):
-        with exclusive(folder):
-            for shard in retry.half_retried(folder.so_far()[0]):
-                retry.complete_version_1_retry(folder, shard)
+        with transaction(folder) as held:
+            for shard in retry.half_retried(held.so_far()[0]):
+                retry.complete_version_1_retry(held, shard)
         state = _state(folder, run.overwrite)
     edit = _edit(request, folder, state)
     if state.manifest and state.finished and not edit:
         return _repair_if_wanted(request, folder, state.manifest)
     if state.manifest and not (edit and edit.previous is None):
         check_kernel(state.manifest.job, folder.uri)
-    with exclusive(folder) as check_lock:
-        if _state(folder, run.overwrite) != state:
-            raise UsageError(f"Another raydata run has just changed {folder.uri}; try again.")
+    with transaction(folder, state, lambda now: _state(now, run.overwrite)) as held:
         if edit:
-            return apply_edit(folder, edit, request.worker, run, check_lock)
-        job = state.manifest.job if state.manifest else _begin(request, folder)
-        return _finish_first_build(request, folder, job, check_lock)
+            return apply_edit(held, edit, request.worker, run)
+        job = state.manifest.job if state.manifest else _begin(request, held)
+        return _finish_first_build(request, held, job)
 
 
 def check_result(result: Result, allowed: float | None) -> None:
@@ -136,12 +133,10 @@ def _begin(request: Request, folder: DatasetFolder) -> Job:
     return job
 
 
-def _finish_first_build(
-    request: Request, folder: DatasetFolder, job: Job, check_lock: Callable[[], None]
-) -> Result:
+def _finish_first_build(request: Request, folder: DatasetFolder, job: Job) -> Result:
     """With no dataset to protect, shards are written in their places at once."""
     receipts = resumable_receipts(folder, job, {}, request.run)
-    manifest = build_shards(folder, job, receipts, request.worker, request.run, check_lock)
+    manifest = build_shards(folder, job, receipts, request.worker, request.run)
     folder.finish(manifest)
     return Result(manifest, job.shard_count - len(receipts))
 

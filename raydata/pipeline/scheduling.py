@@ -19,6 +19,7 @@ from raydata.pipeline.workers.runner import Progress, ShardWork, Work
 from raydata.stages.stage import Stage
 from raydata.store.folder import TEMP, DatasetFolder
 from raydata.store.job import Job, Manifest, Receipt
+from raydata.store.lock import check_lock
 
 Worker = Callable[[Job], tuple[Decoder, tuple[Stage, ...]]]  # gives a job's decoder and stages
 
@@ -37,7 +38,6 @@ def build_shards(
     receipts: list[Receipt],
     worker: Worker,
     run: Run,
-    check_lock: Callable[[], None],
     previous: Previous | None = None,
 ) -> Manifest:
     """Build the shards that have no receipt. Returns the manifest, which is not yet written."""
@@ -56,10 +56,9 @@ def build_shards(
         start = sum(progress.done for progress in latest.values())
         with (
             ProgressBar(job.inputs, start) as bar,
-            running(work, missing, run, check_lock) as reports,
+            running(work, missing, run) as reports,
         ):
             for now in reports:
-                check_lock()
                 before, latest[now.shard] = latest.get(now.shard, Progress(now.shard, 0)), now
                 failures += Counter(now.failures)
                 failures -= Counter(before.failures)
@@ -67,7 +66,6 @@ def build_shards(
                 if now.receipt:
                     done[now.shard] = now.receipt
                 check_bound(failures, job.inputs, run.max_failures)
-    check_lock()
     return Manifest(job, [done[number] for number in sorted(done)])
 
 
@@ -82,18 +80,20 @@ def check_bound(failures: Mapping[str, int], inputs: int, allowed: float | None)
 
 
 @contextlib.contextmanager
-def running(
-    work: ShardWork, shards: list[int], run: Run, check_lock: Callable[[], None]
-) -> Iterator[Iterator[Progress]]:
+def running(work: ShardWork, shards: list[int], run: Run) -> Iterator[Iterator[Progress]]:
     """The workers' reports on these shards. Once it is left, no worker publishes anything."""
+
+    def checked(progress: Progress) -> Progress:
+        check_lock(work.folder)
+        return progress
+
     work.folder.delete(TEMP)  # nor do those that outlived an earlier run
     work.folder.write(work.marker(), b"")
     try:
         with contextlib.closing(_progress(work, shards, run)) as reports:
-            yield reports
+            yield map(checked, reports)
     finally:
         with contextlib.suppress(OSError, RaydataError):  # else the next run does it
-            check_lock()
             work.folder.delete(TEMP)
 
 

@@ -22,7 +22,7 @@ from raydata.pipeline.ray import cluster
 from raydata.ray_data.blocks import USUAL_VALUES, Origin
 from raydata.ray_data.type_merging import merged
 from raydata.ray_data.write_shard import Piece, Target, Written, retype_shard, write_shard
-from raydata.store.change import Change, exclusive
+from raydata.store.change import Change, transaction
 from raydata.store.folder import CHANGES, TEMP, DatasetFolder, summary
 from raydata.store.job import Job, Manifest
 from raydata.store.layout import Layout
@@ -72,7 +72,7 @@ def write(
     folder = DatasetFolder.at(out)
     folder.check_ours()
     cluster.connect()
-    with exclusive(folder) as check_lock:
+    with transaction(folder) as folder:
         if not overwrite and (folder.manifest() or ((job := folder.job()) and job.kind != "write")):
             raise UsageError(f"{folder.uri} holds a dataset; pass overwrite=True to replace it.")
         for name in folder.names(CHANGES):
@@ -81,14 +81,8 @@ def write(
         folder.write(f"{TEMP}/visible", b"")
         cluster.check_visible([folder.path(f"{TEMP}/visible")])
         change = Change(folder, _CHANGE + uuid.uuid4().hex, replaces=True)
-        try:
-            with cluster.plain_errors():
-                manifest = _written(dataset, Target(change.folder, layout, origin, mode))
-            check_lock()
-        except BaseException:
-            with contextlib.suppress(OSError, RaydataError), storage.single_try():
-                change.discard()
-            raise
+        with change.preparing(), cluster.plain_errors():
+            manifest = _written(dataset, Target(change.folder, layout, origin, mode))
         change.commit(manifest)
         return summary(manifest)
 

@@ -1,4 +1,4 @@
-"""The one way in which an existing dataset changes: prepare beside it, then commit.
+"""An existing dataset changes in one way: a change is prepared beside it, and then committed.
 
 A change is a folder under `__raydata/changes/`, laid out like a dataset, that holds only what will
 differ. Until its commit the dataset is untouched. The commit first records the new manifest in
@@ -8,10 +8,11 @@ next command that takes the lock completes it.
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from raydata.core import storage
+from raydata.core.errors import RaydataError, UsageError
 from raydata.store.dataset_card import write_card
 from raydata.store.folder import (
     CHANGES,
@@ -32,41 +33,69 @@ from raydata.store.folder import (
     part,
 )
 from raydata.store.job import Manifest
-from raydata.store.lock import locked
+from raydata.store.lock import LockedFolder, check_lock, locked
 
 PROGRESS = f"{META}/progress"  # in a change: notes on its work, which are not committed
 
 
 @contextlib.contextmanager
+def transaction(
+    dataset: DatasetFolder,
+    seen: object = None,
+    look: Callable[[DatasetFolder], object] = DatasetFolder.manifest,
+) -> Iterator[DatasetFolder]:
+    """Lock a dataset, complete an interrupted commit, and yield the folder to write through.
+
+    A run decides what to do before it takes the lock, so that a refusal touches nothing. `seen` is
+    the manifest that it decided on, or else what `look` returned, and must still be so.
+    """
+    with locked(dataset) as check:
+        held = LockedFolder(dataset.uri, check=check)
+        if record := held.read_json(COMMIT):
+            _move_in(held, record)
+        if seen is not None and look(dataset) != seen:
+            raise UsageError(f"Another raydata run has just changed {dataset.uri}; try again.")
+        yield held
+
+
+@contextlib.contextmanager
 def exclusive(dataset: DatasetFolder) -> Iterator[Callable[[], None]]:
-    """Hold the dataset's lock, with no commit left half done. Yields the lock's check."""
-    with locked(dataset) as check_lock:
-        if record := dataset.read_json(COMMIT):
-            _move_in(dataset, record)
-        yield check_lock
+    with transaction(dataset) as held:
+        yield lambda: check_lock(held)
 
 
 def complete_commit(dataset: DatasetFolder) -> str | None:
-    """Finish a commit that was interrupted, if there is one. Returns the name of its change."""
+    """Finish a commit that was interrupted, if there is one, and return its change's name."""
     if not (record := dataset.read_json(COMMIT)):
         return None
-    with exclusive(dataset):
+    with transaction(dataset):
         return record["change"]
 
 
 @dataclass(frozen=True)
 class Change:
-    """Use it under `exclusive`. A change with the name of an earlier one resumes that."""
+    """A change holds what will differ. One with the name of an earlier one resumes that."""
 
-    dataset: DatasetFolder
+    dataset: DatasetFolder  # as `transaction` yields it
     name: str
     replaces: bool = False  # whether nothing of the old dataset stays
     keeps_shards: bool = False  # only columns beside them change, so other changes stay valid
 
     @property
     def folder(self) -> DatasetFolder:
-        """Where the change's plan, shards, indexes, failures and receipts are written."""
-        return DatasetFolder(self.dataset.path(f"{CHANGES}/{self.name}"))
+        """The change's plan, shards, indexes, failures and receipts are written here."""
+        return replace(self.dataset, uri=self.dataset.path(f"{CHANGES}/{self.name}"))
+
+    @contextlib.contextmanager
+    def preparing(self, has_progress: Callable[[], object] = lambda: False) -> Iterator[None]:
+        """Leave no trace after an error, unless there is work that the next run can resume."""
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(OSError, RaydataError), storage.single_try():
+                if not has_progress():
+                    self.discard()
+            raise
 
     def discard(self) -> None:
         self.dataset.delete(f"{CHANGES}/{self.name}")
@@ -118,7 +147,7 @@ def _column_files(dataset: DatasetFolder) -> set[str]:
 
 
 def _leftovers(dataset: DatasetFolder, manifest: Manifest, replaces: bool) -> Iterator[str]:
-    """Files of the old dataset that the new one does not have. A user's own files stay."""
+    """Yield the old dataset's files that the new one does not have. A user's own files stay."""
     shards = manifest.shards
     wanted = {part(s.number, ".parquet", FAILURES) for s in shards if s.failures}
     wanted |= {part(s.number, ".parquet", INDEX) for s in shards}

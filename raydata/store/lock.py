@@ -1,4 +1,4 @@
-"""One run at a time in a dataset's folder. A dead run never blocks its successor."""
+"""A lock lets one run at a time write to a folder. A dead run never blocks its successor."""
 
 import contextlib
 import errno
@@ -9,6 +9,8 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from raydata.core import storage
@@ -22,9 +24,45 @@ _held: set[int] = set()  # the descriptors of this process's file locks
 _no_fork = threading.RLock()
 
 
+@dataclass(frozen=True)
+class LockedFolder(DatasetFolder):
+    """A locked folder checks before each write that this run still holds it.
+
+    So a run that stalled, and was taken for dead, writes nothing when it wakes. Workers get a
+    plain folder, and look for their run's marker instead.
+    """
+
+    check: Callable[[], None] = field(kw_only=True, compare=False)
+
+    def write(self, name: str, data: Any) -> None:
+        self.check()
+        super().write(name, data)
+
+    def publish(self, draft: Path, name: str) -> None:
+        self.check()
+        super().publish(draft, name)
+
+    def move(self, old: str, new: str) -> None:
+        self.check()
+        super().move(old, new)
+
+    def delete(self, name: str) -> None:
+        self.check()
+        super().delete(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DatasetFolder, (self.uri, self.staging)
+
+
+def check_lock(folder: DatasetFolder) -> None:
+    """Raise if this run had locked the folder, and another has taken it over."""
+    if isinstance(folder, LockedFolder):
+        folder.check()
+
+
 @contextlib.contextmanager
 def locked(folder: DatasetFolder) -> Iterator[Callable[[], None]]:
-    """Hold the folder. Yields a check that raises if another run has taken it over.
+    """Hold the folder, and yield a check that raises if another run has taken it over.
 
     Temporary files go on the way in and out. Actors that outlive their run find their marker
     gone, and publish nothing.
@@ -108,7 +146,7 @@ def _file_lock(folder: DatasetFolder) -> Iterator[Callable[[], None]]:
 
 
 def _flock(folder: DatasetFolder, descriptor: int) -> bool:
-    """False if this file system has no locks."""
+    """Take the lock, or return False if this file system has no locks."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(os.fstat(descriptor), os.stat(folder.path(LOCK))):
@@ -138,6 +176,7 @@ class _Lease:
         self._folder, self._run = folder, uuid.uuid4().hex
         self._renewed = 0.0  # by the wall clock, which also runs while a laptop sleeps
         self._lost = False
+        self._process = os.getpid()
         self._stop = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
@@ -150,6 +189,8 @@ class _Lease:
         self._heartbeat.start()
 
     def check(self) -> None:
+        if os.getpid() != self._process:  # a forked worker must not keep the lease alive
+            return
         if time.time() - self._renewed > _DEAD_AFTER_SECONDS / 2:
             self._renew()  # a newcomer may have had time to take over
         if self._lost:
@@ -183,7 +224,7 @@ class _Lease:
             seen = now
 
     def _beat(self) -> None:
-        """With no back-off, so that it beats again as soon as the store is back."""
+        """Renew the lease with no back-off, so that it beats as soon as the store is back."""
         pause = _BEAT_SECONDS
         while not self._lost and not self._stop.wait(pause):
             try:
@@ -194,7 +235,11 @@ class _Lease:
                 pause = _BEAT_SECONDS / 2
 
     def _renew(self) -> None:
-        if self._is_mine():
+        asked = time.time()
+        mine = self._is_mine()
+        if mine and time.time() - asked > _DEAD_AFTER_SECONDS / 2:
+            mine = self._is_mine()  # the first answer is too old to act on
+        if mine:
             self._write()
         else:
             self._lost = True

@@ -1,6 +1,5 @@
 """Carry out an edit of an existing dataset: build what differs beside it, check, and commit."""
 
-import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -33,23 +32,16 @@ class Result:
     built: int | None  # shards that this run wrote; None if there was nothing to do
 
 
-def apply_edit(
-    dataset: DatasetFolder, edit: Edit, worker: Worker, run: Run, check_lock: Callable[[], None]
-) -> Result:
+def apply_edit(dataset: DatasetFolder, edit: Edit, worker: Worker, run: Run) -> Result:
     change = Change(dataset, edit.name, replaces=edit.previous is None)
     folder, kept = change.folder, {receipt.number: receipt for receipt in edit.kept}
     old = dataset.manifest() if edit.previous else None
-    try:
+    with change.preparing(lambda: any(each.number not in kept for each in folder.receipts())):
         if not (job := folder.job() if edit.resumable else None):
             change.discard()
             folder.begin(job := edit.prepare(folder))
         receipts = resumable_receipts(folder, job, kept, run)
-        manifest = build_shards(folder, job, receipts, worker, run, check_lock, edit.previous)
-    except BaseException:
-        with contextlib.suppress(OSError, RaydataError):  # with no shard built, leave no trace
-            if all(receipt.number in kept for receipt in folder.receipts()):
-                change.discard()
-        raise
+        manifest = build_shards(folder, job, receipts, worker, run, edit.previous)
     try:
         _check_worth_committing(manifest, folder, edit.previous, run)
     except RaydataError as error:
@@ -57,7 +49,6 @@ def apply_edit(
         raise RaydataError(f"{error.template} {dataset.uri} is as it was.") from None
     if old and old.annotations:
         manifest = edit.resolve(ColumnChange(change, old, manifest))
-    check_lock()
     change.commit(manifest)
     return Result(manifest, job.shard_count - len(receipts))
 

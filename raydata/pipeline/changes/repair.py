@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from raydata.core import storage
 from raydata.core.errors import RaydataError, UsageError, opt
@@ -25,7 +25,7 @@ from raydata.stages.built_in import stages_for
 from raydata.stages.stage import Stage
 from raydata.store import plan, salvage
 from raydata.store.annotations import ColumnChange
-from raydata.store.change import exclusive
+from raydata.store.change import transaction
 from raydata.store.folder import CHANGES, META, DatasetFolder, part
 from raydata.store.job import Job, Manifest
 from raydata.store.verify import Problem
@@ -58,9 +58,7 @@ def repair(
             f"The damaged values of {from_tables[0]} came from a table. Nothing was changed; go on "
             f"without them with {opt('drop_lost')}, and then join the table again."
         )
-    with exclusive(folder) as check_lock:
-        if folder.manifest() != manifest:
-            raise RaydataError(f"Another raydata run has just changed {folder.uri}; try again.")
+    with transaction(folder, manifest) as folder:
         previous = Previous.of(folder, bare, damaged)
         sound = {number: _sound_inputs(previous, number) for number in previous.receipts}
         unsound = [r for n in damaged for r in _unsound(previous, n, sound.get(n, set()))]
@@ -85,14 +83,14 @@ def repair(
             prepare=lambda change: plan.rewrite(folder, change, job, damaged, lambda _, same: same),
             previous=dataclasses.replace(previous, sound=sound, lost=lost),
             kept=[shard for shard in bare.shards if shard.number not in damaged],
-            resolve=functools.partial(_mend_columns, columns, run, check_lock),
+            resolve=functools.partial(_mend_columns, columns, run),
         )
         worker = worker or functools.partial(_recorded_worker, len(unsound) > len(lost))
         # A stray may be the user's, so it is put aside, before a commit could delete it.
         strays = [problem.name for problem in problems if problem.stray]
         for name in [name for name in strays if name.startswith(META)]:
             _put_aside(folder, name)
-        result = apply_edit(folder, edit, worker, run, check_lock)
+        result = apply_edit(folder, edit, worker, run)
         for name in [name for name in strays if not name.startswith(META)]:
             _put_aside(folder, name)
     for gap in result.manifest.gaps():
@@ -100,9 +98,7 @@ def repair(
     return result
 
 
-def _mend_columns(
-    damaged: set[tuple[str, int]], run: Run, check_lock: Callable[[], None], columns: ColumnChange
-) -> Manifest:
+def _mend_columns(damaged: set[tuple[str, int]], run: Run, columns: ColumnChange) -> Manifest:
     """Damaged files of annotated columns count as missing. Built-in stages compute them again."""
     for name, number in sorted(damaged):
         annotation, file = columns.manifest.annotations[name], columns.manifest.shards[number]
@@ -116,7 +112,7 @@ def _mend_columns(
         if shards and (stage := _built_in_stage(now, name)):
             for other in stage.columns:  # their files may be of a shard's rows before this repair
                 columns.record(other, dict.fromkeys(shards))
-            compute_columns(columns, stage, run, check_lock, only=shards)
+            compute_columns(columns, stage, run, only=shards)
 
     return columns.resolve(mend)
 
