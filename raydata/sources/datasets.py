@@ -97,8 +97,7 @@ class OwnDataset(Source):
 
     def _check_one_size(self, format: str, sides: list[str]) -> None:
         sizes: set[tuple[int, int]] = set()
-        for shard in self._manifest.shards:
-            index = self._matches.read(shard.number, sides)
+        for index in self._matches.tables(sides):
             sizes.update(zip(*(index[side].to_pylist() for side in sides), strict=True))
             if len(sizes) > 1:
                 raise UsageError(

@@ -1,7 +1,6 @@
 """The index of a dataset, narrowed to the rows that match `--where`."""
 
 import dataclasses
-import functools
 import logging
 import textwrap
 from collections.abc import Iterator
@@ -11,11 +10,11 @@ import pyarrow as pa
 
 from raydata.columns import Columns
 from raydata.core import storage
-from raydata.core.ahead import map_ahead
 from raydata.core.errors import UsageError
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Manifest
 from raydata.store.reader import read_index
+from raydata.store.scan import scan
 
 if TYPE_CHECKING:
     from raydata.columns.where import Where
@@ -52,18 +51,18 @@ class Matches:
                 raise UsageError(f"None of the {rows} matches {self._short}.")
 
     def read(self, number: int, columns: list[str] | None = None) -> pa.Table:
-        """As `read_index`, though there may be more columns than were asked for."""
-        if self._where is None:
-            return read_index(self.folder, self.manifest, number, columns)
-        names = None if columns is None else [*columns, *self._where.columns]
-        return self._where.rows(read_index(self.folder, self.manifest, number, names))
+        """Return one shard's matching rows. They may have more columns than were asked for."""
+        return self._matching(read_index(self.folder, self.manifest, number, self._needed(columns)))
 
     def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """One for each shard that has a match, with only a few in memory."""
-        shards = [shard.number for shard in self.manifest.shards if shard.rows]
-        threads = 16 if self.folder.remote else 2
-        read = functools.partial(self.read, columns=columns)
-        return filter(len, map_ahead(storage.RequestPool(threads), read, shards, threads))
+        """Yield the matching rows of each shard that has some."""
+        return filter(len, scan(self.folder, self.manifest, self._needed(columns), self._matching))
+
+    def _needed(self, columns: list[str] | None) -> list[str] | None:
+        return columns if columns is None or not self._where else [*columns, *self._where.columns]
+
+    def _matching(self, table: pa.Table) -> pa.Table:
+        return self._where.rows(table) if self._where else table
 
     def described(self) -> str:
         left = f"{self.total - self.count:,} left out"

@@ -19,9 +19,9 @@ from raydata.media.phash import BITS
 from raydata.stages.stats import Pictures
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Manifest
-from raydata.store.reader import BlobReader, read_index
+from raydata.store.reader import BlobReader
+from raydata.store.scan import read_columns, scan
 from raydata.store.shard import blob_columns
-from raydata.training.dataset.split import Part
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Dataset:
         return sum(shard.rows for shard in self.manifest.shards)
 
     def read(self, names: Iterable[str]) -> pa.Table:
-        return Part.of(self.folder, self.manifest).read(list(dict.fromkeys(names)))
+        return read_columns(self.folder, self.manifest, names)
 
     def reader(self) -> BlobReader:
         return BlobReader(self.folder, self.manifest.job.spec, self.manifest.shards, True)
@@ -80,19 +80,16 @@ def hashes(
         except BadInput:
             return None
 
-    def of_shard(number: int) -> list[bytes | None]:
-        texts = [None] * manifest.shards[number].rows
-        if column:
-            texts = read_index(folder, manifest, number, [column])[column].to_pylist()
+    def of_shard(index: pa.Table) -> list[bytes | None]:
+        texts = index[column].to_pylist() if column else [None] * len(index)
         found: list[bytes | None] = [bytes.fromhex(text) if text else None for text in texts]
         if only_stored or None not in found:
             return found
-        needed = {*pictures.inputs, *pictures.kind.index_columns} & set(dataset.columns)
-        rows = read_index(folder, manifest, number, list(needed)).to_pylist()
-        return [known or computed(row) for known, row in zip(found, rows, strict=True)]
+        return [known or computed(row) for known, row in zip(found, index.to_pylist(), strict=True)]
 
-    numbers = [shard.number for shard in manifest.shards if shard.rows]
-    shards = storage.in_parallel(of_shard, numbers, os.cpu_count() or 1)
+    inputs = set() if only_stored else {*pictures.inputs, *pictures.kind.index_columns}
+    needed = [name for name in dataset.columns if name == column or name in inputs]
+    shards = scan(folder, manifest, needed, of_shard, os.cpu_count())
     found = [each for shard in shards for each in shard]
     values = np.frombuffer(b"".join(each or bytes(BITS // 8) for each in found), np.uint8)
     values = values.reshape(-1, BITS // 8)
@@ -138,8 +135,7 @@ def embeddings(dataset: Dataset, name: str) -> Vectors:
     width = int(np.prod(np.array(kind.shape)))
     values, present = np.zeros((dataset.rows, width), np.float16), np.zeros(dataset.rows, bool)
     start, null = 0, bytes(width * kind.dtype.itemsize)
-    for shard in (shard for shard in manifest.shards if shard.rows):
-        rows = read_index(dataset.folder, manifest, shard.number, [name]).to_pylist()
+    for rows in scan(dataset.folder, manifest, [name], pa.Table.to_pylist):
         data = b"".join(cells[name] or null for cells in reader.read_all(rows, [name]))
         block = np.frombuffer(data, kind.dtype).reshape(-1, width).astype(np.float64)
         lengths = np.linalg.norm(block, axis=1)
@@ -148,7 +144,7 @@ def embeddings(dataset: Dataset, name: str) -> Vectors:
             block[usable] / lengths[usable, None],
             True,
         )
-        start += shard.rows
+        start += len(rows)
     # A model's last bits depend on its batch, so the same picture may have two embeddings.
     same = dataset.picture_digests()
     identity = _digests(values) if same is None or same.null_count else same.to_numpy()
