@@ -1,6 +1,5 @@
 """What each command does. Results go to standard output."""
 
-import contextlib
 import inspect
 import json
 import time
@@ -11,9 +10,8 @@ from typing import Any
 from raydata.cli import annotate, dedup, export
 from raydata.cli.summary import escaped, lines
 from raydata.core import storage
-from raydata.core.errors import DamagedError
 from raydata.core.options import Run
-from raydata.store.census import Census, census
+from raydata.store.census import census
 from raydata.store.change import complete_commit
 from raydata.store.folder import MANIFEST, DatasetFolder, summary
 from raydata.store.job import Manifest
@@ -78,11 +76,8 @@ def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str
 def _print_summary(
     folder: DatasetFolder, manifest: Manifest, complete: bool = True, full: bool = False
 ) -> None:
-    counts = Census(of_sources=manifest.job.warnings)
-    if complete:
-        with contextlib.suppress(DamagedError):  # which is for `verify` to explain
-            counts = census(folder, manifest)
-    text = lines(summary(manifest, complete), folder.uri, counts, full)
+    counts = census(folder, manifest, complete)
+    text = lines(summary(manifest, complete, counts.ledger), folder.uri, counts, full)
     print(text, *_examples(folder, manifest), sep="\n")
 
 
@@ -95,7 +90,8 @@ def _examples(folder: DatasetFolder, manifest: Manifest) -> list[str]:
 def _inspect(folder: DatasetFolder, **values: Any) -> int:
     manifest, complete = folder.so_far()
     if values["json"]:
-        print(json.dumps(summary(manifest, complete), indent=1))
+        ledger = census(folder, manifest, complete).ledger
+        print(json.dumps(summary(manifest, complete, ledger), indent=1))
     else:
         _print_summary(folder, manifest, complete, full=True)
     return 0

@@ -3,12 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from raydata.core.ledger import escaped
 from raydata.store.census import Census
-
-
-def escaped(text: str) -> str:
-    """A file's name must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _counted(counts: Mapping[str, int]) -> str:
@@ -57,5 +53,5 @@ def lines(summary: Mapping[str, Any], where: str, census: Census, full: bool = F
         )
     if failed:
         facts["failures"] = f"{_counted(summary['failures'])} (all in __raydata/failures/)"
-    shown = [*facts.items(), *(("warning", text) for text in census.warnings())]
+    shown = [*facts.items(), *(("warning", text) for text in summary["warnings"])]
     return "\n".join(f"{name:<12}{escaped(text)}" for name, text in shown)

@@ -1,16 +1,27 @@
-"""The ledger records what a build left out or assumed, so that nothing happens in silence."""
+"""The ledger records what a build left out or assumed, so that nothing happens in silence.
+
+A source adds to its listing's ledger. A decoder calls `note` on a sample, whose notes then travel
+with it to its shard's receipt.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from heapq import nsmallest
 from typing import Any
 
+from raydata.core.records import Row
+
+NOTES = "__notes"  # the cell in which a row carries its entries, if it has any
 _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An entry is one kind of loss or assumption, with how often it happened."""
+    """An entry is one kind of loss or assumption, with how often it happened.
+
+    Entries add up if their kind, text and remedy are the same. So a decoder's text holds nothing
+    that varies from input to input. Both texts are stored, and spell an option as its flag.
+    """
 
     kind: str  # a code for programs, such as `boxes_cropped_away`
     text: str  # what happened, without the count: "boxes that the crop left out"
@@ -22,6 +33,27 @@ class Entry:
         examples = f", such as {', '.join(self.keys)}" if self.keys else ""
         counted = f"{self.text}: {self.count:,}{examples}" if self.count else self.text
         return f"{counted}; {self.remedy}" if self.remedy else counted
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"keys": list(self.keys)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Entry":
+        keys = tuple(stored["keys"])
+        return cls(stored["kind"], stored["text"], stored["count"], keys, stored["remedy"])
+
+
+def escaped(text: str) -> str:
+    """Escape what cannot be printed: a file's name must not be able to steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def note(sample: Row, *entries: Entry) -> Row:
+    """Attach entries to a decoder's sample, and return it. They need no keys: they count for the
+    sample's input, if that is written."""
+    if entries:
+        sample[NOTES] = (*sample.get(NOTES, ()), *entries)
+    return sample
 
 
 class Ledger:
@@ -65,11 +97,8 @@ class Ledger:
         return isinstance(other, Ledger) and self._entries == other._entries
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [vars(entry) | {"keys": list(entry.keys)} for entry in self]
+        return [entry.to_json() for entry in self]
 
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> "Ledger":
-        return cls(
-            Entry(each["kind"], each["text"], each["count"], tuple(each["keys"]), each["remedy"])
-            for each in stored
-        )
+        return cls(map(Entry.from_json, stored))

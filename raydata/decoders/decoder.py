@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from raydata.columns import Columns, Key, Value
 from raydata.core.errors import BadInput, RaydataError
+from raydata.core.ledger import NOTES, Entry, note
 from raydata.core.limits import MAX_CAPTION_CHARS, MAX_ROW_BYTES
 from raydata.core.options import Options
 from raydata.core.records import Reference, Row
@@ -118,7 +119,8 @@ class Decoder(ABC):
 
     @abstractmethod
     def samples(self, reference: Reference, payload: Any) -> Iterator[Row]:
-        """Rows whose pixels are still arrays. Raises BadInput."""
+        """Yield rows whose pixels are still arrays, or raise BadInput. Whatever the input holds
+        and a row does not is attached to that row with `ledger.note`."""
 
     @abstractmethod
     def encode(self, sample: Row) -> None:
@@ -127,7 +129,9 @@ class Decoder(ABC):
     def rows(self, reference: Reference, payload: Any) -> Iterator[Row]:
         carried = {"key": reference.key, **reference.values}
         kept = 0
+        notes: tuple[Entry, ...] = ()  # hidden from the transform, and kept if it drops their row
         for made in self.samples(reference, payload):
+            notes += made.pop(NOTES, ())
             sample: Row | None = {**carried, **made}
             if self.transform:
                 sample = self._transformed(self.transform, {**carried, **made})
@@ -138,7 +142,8 @@ class Decoder(ABC):
             self.encode_seconds += time.perf_counter() - start
             _check_limits(sample)
             kept += 1
-            yield sample
+            yield note(sample, *notes) if notes else sample
+            notes = ()
         if not kept:
             raise BadInput("filtered", "dropped by the transform")
 

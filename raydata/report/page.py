@@ -94,13 +94,12 @@ def write_report(folder: DatasetFolder, out: storage.PathLike, where: str | None
     templates.filters |= {"number": number, "counted": "{:,}".format}
     page = templates.get_template("page.html").render(
         name=storage.printable(folder.uri.rpartition("/")[2]),
-        summary=summary(manifest),
+        summary=summary(manifest, ledger=census(folder, manifest).ledger),
         matches=matches,
         survey=survey,
         classes=survey.classes.rows(list(survey.splits.largest().values())),
         cards=_cards(matches, reader, survey.places()),
         strips=are_strips(manifest.job.columns),
-        warnings=list(census(folder, manifest).warnings()),
         seconds=facts.time_bars(folder),
         failures=folder.failure_examples(manifest, _EXAMPLES),
     )

@@ -1,15 +1,20 @@
 """How many rows each class and each split has, from the index, and what looks wrong in that."""
 
+import contextlib
+import logging
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
 from raydata.columns import ClassList, Label, SplitName, first_of
 from raydata.core import storage
-from raydata.store.folder import DatasetFolder
+from raydata.core.errors import DamagedError
+from raydata.core.ledger import Ledger, escaped
+from raydata.store.folder import DatasetFolder, summary
 from raydata.store.job import Manifest
 from raydata.store.reader import read_index
 
@@ -23,25 +28,32 @@ class Census:
     unlabelled: int = 0  # rows
     splits: Counter[str | None] = field(default_factory=Counter)
     classes_by_split: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
-    of_sources: list[str] = field(default_factory=list)  # what the listing warned of
+    ledger: Ledger = field(default_factory=Ledger)  # the manifest's, and what these counts show
 
-    def warnings(self) -> Iterator[str]:
-        yield from self.of_sources
+    def warnings(self) -> list[str]:
+        return list(map(str, self.ledger))
+
+    def _doubts(self) -> Iterator[tuple[str, str]]:
+        """Yield the kind and the text of each thing that looks wrong in the classes."""
         used = [name for name, count in self.classes.items() if count]
         if len(self.classes) == 1:
-            yield f"there is a single class, {min(self.classes)}"
+            yield "single_class", f"there is a single class, {min(self.classes)}"
         if empty := [name for name in self.classes if not self.classes[name]]:
-            yield f"{_some_classes(empty)} no examples"
+            yield "empty_classes", f"{_some_classes(empty)} no examples"
         if len(used) > 1 and {name.lower() for name in used} <= _SPLIT_WORDS:
-            yield "the classes are named like splits"
+            yield "classes_like_splits", "the classes are named like splits"
         if len(used) >= _MANY_CLASSES and 2 * len(used) > sum(self.classes.values()):
-            yield "most classes have a single example"
+            yield "tiny_classes", "most classes have a single example"
         spellings = Counter(map(_plain, used))
-        if alike := [name for name in used if spellings[_plain(name)] > 1]:
-            yield f"some classes look like spellings of one: {', '.join(sorted(alike)[:4])}"
-        train = [names for split, names in self.classes_by_split.items() if "train" in str(split)]
+        if alike := sorted(name for name in used if spellings[_plain(name)] > 1):
+            yield (
+                "classes_alike",
+                f"some classes look like spellings of one: {', '.join(alike[:4])}",
+            )
+        by_split = self.classes_by_split
+        train = [by_split[split] for split in self.splits if "train" in str(split).lower()]
         if train and (unseen := sorted(set(used).difference(*train))):
-            yield f"{_some_classes(unseen)} examples, but none in train"
+            yield "classes_not_in_train", f"{_some_classes(unseen)} examples, but none in train"
 
 
 def _plain(name: str) -> str:
@@ -54,8 +66,27 @@ def _some_classes(names: list[str]) -> str:
     return f"{len(names):,} classes, such as {names[0]}, have"
 
 
-def census(folder: DatasetFolder, manifest: Manifest) -> Census:
-    """Of a finished dataset."""
+def census(folder: DatasetFolder, manifest: Manifest, complete: bool = True) -> Census:
+    """Count a dataset's rows. An unfinished or damaged one has only its manifest's ledger."""
+    found = Census()
+    if complete:
+        with contextlib.suppress(DamagedError):  # which is for `verify` to explain
+            found = _counted(folder, manifest)
+    found.ledger = manifest.ledger()
+    for kind, text in found._doubts():
+        found.ledger.add(kind, text)
+    return found
+
+
+def logged_summary(folder: DatasetFolder, manifest: Manifest, log: bool = True) -> dict[str, Any]:
+    """Return the summary for a Python call, and log its ledger as the command would print it."""
+    ledger = census(folder, manifest).ledger
+    for entry in ledger if log else ():
+        logging.getLogger("raydata").warning("%s: %s.", folder.uri, escaped(str(entry)))
+    return summary(manifest, ledger=ledger)
+
+
+def _counted(folder: DatasetFolder, manifest: Manifest) -> Census:
     job = manifest.job
     label = first_of(job.columns, ClassList, Label)
     if (
@@ -65,7 +96,7 @@ def census(folder: DatasetFolder, manifest: Manifest) -> Census:
     ):
         label = None  # a user's own column of that name
     split = first_of(job.columns, SplitName)
-    found = Census(dict.fromkeys(job.classes, 0) if label else {}, of_sources=job.warnings)
+    found = Census(dict.fromkeys(job.classes, 0) if label else {})
     names = [name for name in (label, split) if name]
 
     def count(number: int) -> tuple[int, Counter[str | None], Counter[tuple[int, str | None]]]:

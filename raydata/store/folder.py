@@ -14,6 +14,7 @@ from raydata.columns import ColumnType
 from raydata.columns.registry import columns_to_json
 from raydata.core import storage
 from raydata.core.errors import RaydataError, UsageError, one_line
+from raydata.core.ledger import Ledger
 from raydata.store.dataset_card import CARD, write_card
 from raydata.store.formats import FORMATS, shard_endings
 from raydata.store.job import FORMAT_VERSION, Job, Manifest, Receipt
@@ -27,6 +28,7 @@ PLAN = f"{META}/plan"
 RECEIPTS = f"{META}/receipts"
 INDEX = f"{META}/index"
 FAILURES = f"{META}/failures"
+LEDGER = f"{META}/ledger"
 RETRIED = f"{META}/retried"  # only in datasets that began in format version 1
 COLUMNS = f"{META}/columns"
 CHANGES = f"{META}/changes"
@@ -191,7 +193,7 @@ class DatasetFolder(storage.Folder):
 
     def clear(self) -> None:
         """Remove what is left of a dataset that has neither a job nor a manifest."""
-        for name in (RECEIPTS, INDEX, FAILURES, RETRIED, PLAN, COLUMNS):
+        for name in (RECEIPTS, INDEX, FAILURES, LEDGER, RETRIED, PLAN, COLUMNS):
             self.delete(name)
         storage.in_parallel(self.delete, filter(is_shard_name, self.names()))
 
@@ -213,9 +215,14 @@ class DatasetFolder(storage.Folder):
             raise RaydataError(f"The receipts in {self.uri} do not add up to its inputs.")
 
 
-def summary(manifest: Manifest, complete: bool = True) -> dict[str, Any]:
-    """What `raydata inspect --json` prints, and what `build` and `write` return."""
-    job = manifest.job
+def summary(
+    manifest: Manifest, complete: bool = True, ledger: Ledger | None = None
+) -> dict[str, Any]:
+    """Return what `raydata inspect --json` prints, and what `build` and `write` return.
+
+    `ledger` is that of a census, which adds what the index shows to the manifest's own.
+    """
+    job, ledger = manifest.job, ledger or manifest.ledger()
     return {
         "complete": complete,
         "format": job.spec.format,
@@ -232,6 +239,7 @@ def summary(manifest: Manifest, complete: bool = True) -> dict[str, Any]:
         },
         "passed_over": job.passed_over,
         "understood": job.interpretation,
-        "warnings": job.warnings,
+        "ledger": ledger.to_json(),
+        "warnings": list(map(str, ledger)),
         "options": job.options,
     }

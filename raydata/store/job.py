@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from raydata.columns import TEXT_EMBEDDING, Caption, Columns, ColumnType, first_of, schema_of
 from raydata.columns.registry import columns_from_json, columns_to_json
-from raydata.core.ledger import Ledger
+from raydata.core.ledger import Entry, Ledger
 from raydata.store.formats.base import ShardSpec
 from raydata.store.migrations import version_1_columns
 
@@ -179,6 +179,7 @@ class Receipt:
     written: int  # inputs that gave rows
     failures: dict[str, int]
     annotations: dict[str, ColumnFile] = field(default_factory=dict)  # where it has any value
+    ledger: tuple[Entry, ...] = ()  # what its decoder left out or assumed
     # Left out of the manifest, which is the same from run to run:
     seconds: dict[str, float] = field(default_factory=dict, compare=False)
     worker: str = field(default="", compare=False)  # node id and process id
@@ -188,11 +189,19 @@ class Receipt:
         return sum(self.failures.values())
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        """Empty fields of later releases are left out: a change is named by a hash of this."""
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        files, ledger = values.pop("annotations"), values.pop("ledger")
+        if files:
+            values["annotations"] = {name: vars(files[name]) for name in sorted(files)}
+        if ledger:
+            values["ledger"] = [entry.to_json() for entry in ledger]
+        return values
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Receipt":
         values = _known(cls, stored)
+        values["ledger"] = tuple(map(Entry.from_json, values.get("ledger", ())))
         files = values.pop("annotations", {}).items()
         return cls(**values, annotations={n: ColumnFile(**_known(ColumnFile, f)) for n, f in files})
 
@@ -214,9 +223,16 @@ class Manifest:
         values |= {
             "columns": built.columns | {n: each.kind for n, each in self.annotations.items()},
             "classes": list(dict.fromkeys([*built.classes, *added])),
-            "warnings": [*built.warnings, *self.gaps()],
         }
         return AnnotatedJob(**values, stored=built.spec, annotated=frozenset(self.annotations))
+
+    def ledger(self) -> Ledger:
+        """Add up all that the sources and the decoders left out or assumed."""
+        total = Ledger(self.built.ledger)
+        total.extend(Entry("source", text, 0) for text in self.built.warnings)
+        total.extend(entry for shard in self.shards for entry in shard.ledger)
+        total.extend(Entry("values_missing", text, 0) for text in self.gaps())
+        return total
 
     def missing(self, name: str) -> int:
         """How many rows an annotated column has no value for."""
@@ -265,11 +281,9 @@ class Manifest:
         }
 
     def to_json(self) -> dict[str, Any]:
-        kept = [f.name for f in dataclasses.fields(Receipt) if f.compare]
-        shards = [{name: getattr(shard, name) for name in kept} for shard in self.shards]
+        shards = [shard.to_json() for shard in self.shards]
         for shard in shards:
-            if files := shard.pop("annotations"):
-                shard["annotations"] = {name: vars(files[name]) for name in sorted(files)}
+            del shard["seconds"], shard["worker"]
         added = {name: each.to_json(name) for name, each in self.annotations.items()}
         more = {"annotations": added} if added else {}
         return {**self.built.to_json(), **self.counts(), **more, "shards": shards}

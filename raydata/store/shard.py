@@ -4,9 +4,12 @@ The index is a small Parquet file of the shard's rows without their blobs, plus 
 and digest. With it, filters, splits and reports cost the same in every format, and open no shard.
 """
 
+import contextlib
+import dataclasses
 import hashlib
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,12 +17,17 @@ import xxhash
 
 from raydata.columns import ColumnType, Key
 from raydata.columns.conventions import KEY
-from raydata.store.folder import FAILURES, INDEX, DatasetFolder, part
+from raydata.core.ledger import Entry, Ledger
+from raydata.store.folder import FAILURES, INDEX, LEDGER, DatasetFolder, part
 from raydata.store.formats import FORMATS, writer_for
 from raydata.store.formats.base import Row, ShardSpec
 from raydata.store.job import Receipt
 
 FAILURE_SCHEMA = pa.schema((name, pa.string()) for name in ("key", "source", "reason", "message"))
+NOTE_SCHEMA = pa.schema(
+    (name, pa.int64() if name == "count" else pa.string())
+    for name in ("key", "kind", "text", "count", "remedy")
+)
 DIGEST = "__digest"  # of the main image or clip, the only one that version 1 has
 
 
@@ -59,6 +67,7 @@ class ShardDraft:
         self._lengths: dict[str, list[int | None]] = {name: [] for name in spec.blobs}
         self._digests: dict[str, list[int | None]] = {name: [] for name in spec.blobs}
         self._failures: list[Row] = []
+        self._notes: list[Entry] = []  # each with the key of its one input
         self.written = 0
 
     @property
@@ -80,6 +89,11 @@ class ShardDraft:
     def fail(self, key: str, source: str | None, reason: str, message: str) -> None:
         self._failures.append({"key": key, "source": source, "reason": reason, "message": message})
 
+    def note(self, key: str, entries: Sequence[Entry]) -> None:
+        """Record what was left out of a written input, or assumed of it."""
+        if entries:
+            self._notes += (dataclasses.replace(each, keys=(key,)) for each in Ledger(entries))
+
     def publish(self) -> Receipt:
         """Publish all but the receipt."""
         self._writer.close()
@@ -94,6 +108,9 @@ class ShardDraft:
             self._folder.write_part(FAILURES, self._number, failures)
         else:  # an earlier attempt may have had some
             self._folder.delete(part(self._number, ".parquet", FAILURES))
+        if self._notes:
+            notes = [vars(each) | {"key": each.keys[0]} for each in self._notes]
+            self._folder.write_part(LEDGER, self._number, pa.Table.from_pylist(notes, NOTE_SCHEMA))
         return Receipt(
             number=self._number,
             file=name,
@@ -103,6 +120,7 @@ class ShardDraft:
             index_sha256=hashlib.sha256(index).hexdigest(),
             written=self.written,
             failures=dict(sorted(Counter(row["reason"] for row in self._failures).items())),
+            ledger=tuple(Ledger(self._notes)),
         )
 
     def _index(self) -> pa.Table:
@@ -115,3 +133,27 @@ class ShardDraft:
             columns[at.length] = pa.array(lengths, pa.int64())
             columns[at.digest] = pa.array(self._digests[name], pa.uint64())
         return pa.table(columns)
+
+
+def read_notes(folder: DatasetFolder, receipt: Receipt) -> dict[str, list[Entry]]:
+    """Return a shard's ledger by input.
+
+    If its file is lost or damaged, the receipt's totals are shared among the inputs that it names.
+    They then stay right for as long as those inputs stay.
+    """
+    notes: list[Entry] = []
+    with contextlib.suppress(pa.ArrowException, OSError, KeyError):
+        rows = folder.read_part(LEDGER, receipt.number).to_pylist() if receipt.ledger else []
+        notes = [Entry.from_json(row | {"keys": [row["key"]]}) for row in rows]
+    if tuple(Ledger(notes)) != receipt.ledger:
+        notes = [
+            dataclasses.replace(
+                total, keys=(key,), count=1 if at else total.count - len(total.keys) + 1
+            )
+            for total in receipt.ledger
+            for at, key in enumerate(total.keys)
+        ]
+    by_input = defaultdict(list)
+    for each in notes:
+        by_input[each.keys[0]].append(each)
+    return by_input

@@ -1,11 +1,13 @@
 """A shard's rows and failures on their way from the decoder, through stages, to the writer."""
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from raydata.columns import Columns
+from raydata.core import ledger
 from raydata.core.records import Failure, Row
 
 _BATCH_ROWS = 1024
@@ -26,9 +28,10 @@ class Entry:
     reason: str = ""
     message: str = ""
     complete: bool = False  # a row from an earlier shard, which has the stages' columns already
+    notes: tuple[ledger.Entry, ...] = ()  # they outlast the row, since its input may have others
 
     def failed(self, reason: str, message: str) -> "Entry":
-        return Entry(self.input, self.key, self.source, None, reason, message)
+        return Entry(self.input, self.key, self.source, None, reason, message, notes=self.notes)
 
     @property
     def failure(self) -> Failure:
@@ -61,6 +64,7 @@ def _batch(entries: list[Entry], columns: Columns) -> pa.RecordBatch:
     arrays[_REASON] = pa.array([entry.reason for entry in entries], pa.string())
     arrays[_MESSAGE] = pa.array([entry.message for entry in entries], pa.string())
     arrays[_COMPLETE] = pa.array([entry.complete for entry in entries], pa.bool_())
+    arrays[ledger.NOTES] = pa.array([_to_text(entry.notes) for entry in entries], pa.string())
     return pa.record_batch(arrays)
 
 
@@ -69,10 +73,18 @@ def from_batches(batches: Iterable[pa.RecordBatch], columns: Columns) -> Iterato
         cells = zip(*(kind.from_arrow(batch[name]) for name, kind in columns.items()), strict=True)
         own = (
             batch[name].to_pylist()
-            for name in (_INPUT, _KEY, _SOURCE, _REASON, _MESSAGE, _COMPLETE)
+            for name in (_INPUT, _KEY, _SOURCE, _REASON, _MESSAGE, _COMPLETE, ledger.NOTES)
         )
-        for values, position, key, source, reason, message, complete in zip(
+        for values, position, key, source, reason, message, complete, notes in zip(
             cells, *own, strict=True
         ):
             row = None if reason else dict(zip(columns, values, strict=True))
-            yield Entry(position, key, source, row, reason, message, complete)
+            yield Entry(position, key, source, row, reason, message, complete, _from_text(notes))
+
+
+def _to_text(notes: tuple[ledger.Entry, ...]) -> str | None:
+    return json.dumps([note.to_json() for note in notes]) if notes else None
+
+
+def _from_text(text: str | None) -> tuple[ledger.Entry, ...]:
+    return tuple(map(ledger.Entry.from_json, json.loads(text))) if text else ()

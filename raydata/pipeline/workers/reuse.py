@@ -16,6 +16,7 @@ from raydata.sources.listing import as_records
 from raydata.store import plan, salvage
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Job, Manifest, Receipt
+from raydata.store.shard import read_notes
 
 LOST = "lost"  # the reason of an input that had rows, and cannot be made again
 MENDABLE = ("unreadable", "missing", "changed")
@@ -82,6 +83,7 @@ class OldShard:
             self._sound = set()
         if not self._sound <= set(self._references):  # a transform has changed the keys
             self._sound = set()
+        self._notes = read_notes(folder, self._receipt)
         self._same_columns = old.schema == job.schema
 
     def _unchanged(self, reference: Reference) -> Reference | None:
@@ -123,7 +125,8 @@ class OldShard:
                 row: Row = stored.values
                 if not complete:
                     row = {name: row.get(name) for name in self._job.columns} | reference.values
-                yield Entry(position, key, entry.source, row, complete=complete)
+                notes = tuple(self._notes.pop(key, ()))  # with its first row only
+                yield Entry(position, key, entry.source, row, complete=complete, notes=notes)
 
     @cached_property
     def _rows(self) -> Iterator[tuple[str, Iterator[salvage.Found]]]:

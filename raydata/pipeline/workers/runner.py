@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from raydata.core import storage
+from raydata.core import ledger, storage
 from raydata.core.errors import BadInput, OutageError, RaydataError, one_line, opt
 from raydata.decoders.decoder import Decoder
 from raydata.pipeline import shard_sizes
@@ -182,7 +182,7 @@ def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
                 yield Entry(position, key, source, None, failure.reason, failure.message)
             else:
                 for row in outcome:
-                    yield Entry(position, key, source, row)
+                    yield Entry(position, key, source, row, notes=row.pop(ledger.NOTES, ()))
         next(results, None)  # a downloader's last check comes after its last result
     if decoder.shards_at_once == 1:
         seconds["encode"] = decoder.encode_seconds - encoding
@@ -213,7 +213,9 @@ def write(
         if position in ticks:
             yield Progress(number, position, dict(failures))
         written = False
+        notes: list[ledger.Entry] = []
         for entry in group:
+            notes += entry.notes
             if entry.row is not None:
                 start, written = time.perf_counter(), True
                 try:
@@ -223,6 +225,7 @@ def write(
                 seconds["write"] += time.perf_counter() - start
         if written:
             draft.written += 1
+            draft.note(entry.key, notes)
         else:
             draft.fail(*entry.failure)
             failures[entry.reason] += 1
