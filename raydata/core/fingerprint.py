@@ -1,4 +1,4 @@
-"""A digest of a user's code and of the values that it uses, to notice when either changes.
+"""A fingerprint is a digest of a user's code and of the values that it uses.
 
 It follows defaults, closures, globals, attributes and containers, through all of the user's own
 code. Installed packages count by name only. It is the same in every process, and does not depend
@@ -135,7 +135,7 @@ class _Walk:
             yield from self._used(value, names, set())
 
     def _used(self, value: Any, names: list[str], seen: set[int]) -> Iterator[Any]:
-        """Of a module or a script's arguments, only the attributes that the code names."""
+        """Yield the value, or of a module or a script's arguments, the attributes that are used."""
         if not isinstance(value, _BAGS) or (
             inspect.ismodule(value) and _is_installed(value.__name__)
         ):
@@ -148,7 +148,7 @@ class _Walk:
                 yield value
 
     def _object(self, value: Any) -> Iterator[Any]:
-        """What pickle would send to a worker."""
+        """Yield what pickle would send to a worker."""
         yield type(value)
         try:
             reduced = value.__reduce_ex__(4)

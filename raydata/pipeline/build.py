@@ -1,4 +1,4 @@
-"""`raydata.build`."""
+"""`raydata.build` turns a source into shards."""
 
 import contextlib
 import logging
@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.core import storage
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.core.errors import DamagedError
 from raydata.decoders.decoder import Transform
 from raydata.pipeline.driver import check_result, run_build
@@ -19,12 +19,24 @@ from raydata.store.census import census
 from raydata.store.folder import DatasetFolder, summary
 
 
-@public
+def _build(source: Source, out: storage.PathLike, **options: Any) -> dict[str, Any]:
+    own = {name: options.pop(name) for name in ("transform", "version", "columns", "stages")}
+    request = Request(source, options, **own)
+    result = run_build(request, folder := DatasetFolder.at(out))
+    check_result(result, request.run.max_failures)
+    with contextlib.suppress(DamagedError):  # of an older shard, which is for `verify` to explain
+        for warning in census(folder, result.manifest).warnings() if result.built else ():
+            logging.getLogger("raydata").warning("%s: %s.", folder.uri, warning)
+    return summary(result.manifest)
+
+
+@implemented_by(_build)
 def build(
     source: Source,
     out: storage.PathLike,
     *,
     transform: Transform | None = None,
+    version: str | None = None,
     columns: Mapping[str, pa.DataType] | None = None,
     stages: Sequence[Stage] = (),
     size: int | str | tuple[int, int] | None = None,
@@ -89,6 +101,8 @@ def build(
         source: An ImageFolder, PairFolders, VideoFolder or UrlTable.
         out: A folder, or an s3:// or gs:// prefix.
         transform: Takes each decoded sample, a dict, and returns it, or None to drop it.
+        version: Identifies `transform` in place of a fingerprint of its code and values. Give it
+            to one that fills a cache or notes the time, and change it when the rows would change.
         columns: The Arrow types of the columns that `transform` adds.
         stages: They add columns to batches of rows, in this order.
 
@@ -97,15 +111,3 @@ def build(
 
     Returns what `raydata inspect --json` prints. Raises RaydataError if too many inputs failed.
     """
-    given = dict(locals())
-    options = {name: given[name] for name in given if name not in _NOT_OPTIONS}
-    request = Request(source, options, transform, columns, stages)
-    result = run_build(request, folder := DatasetFolder.at(out))
-    check_result(result, request.run.max_failures)
-    with contextlib.suppress(DamagedError):  # of an older shard, which is for `verify` to explain
-        for warning in census(folder, result.manifest).warnings() if result.built else ():
-            logging.getLogger("raydata").warning("%s: %s.", folder.uri, warning)
-    return summary(result.manifest)
-
-
-_NOT_OPTIONS = ("source", "out", "transform", "columns", "stages")

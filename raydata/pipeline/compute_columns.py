@@ -43,7 +43,7 @@ _SPARSE = 0.05  # below this share of a remote shard's rows, they are read by by
 
 @dataclass
 class Computed:
-    """What a stage did."""
+    """These counts say what a stage did."""
 
     rows: int = 0  # that got values in this run
     resumed: int = 0  # that got them in a run that was stopped
@@ -82,14 +82,14 @@ class ColumnWork(ShardWork):
         return part(number, ".json", f"{PROGRESS}/{fingerprint(self.names)}")
 
     def state(self, number: int) -> str:
-        """A digest of all that decides a shard's new files, which its note must have."""
+        """Return a digest of all that decides a shard's new files, which its note must have."""
         shard, annotation = self.manifest.shards[number], self.manifest.annotations[self.names[0]]
         files = [shard.annotations.get(name) for name in (*self.names, *annotation.inputs)]
         checksums = [file and (file.sha256, file.index_sha256) for file in files]
         return fingerprint([annotation.made_by, shard.sha256, shard.index_sha256, checksums])
 
     def receipt(self, number: int) -> Receipt | None:
-        """Its `annotations` are the new files, and `written` counts the rows that were computed."""
+        """Read a shard's note. Its `annotations` are the new files, and `written` the new rows."""
         with contextlib.suppress(ValueError):
             note = self.folder.read_json(self.note(number))
             if note and note["state"] == self.state(number):
@@ -97,7 +97,7 @@ class ColumnWork(ShardWork):
         return None
 
     def ticks(self, number: int) -> range:
-        """After how many rows a shard reports. Ray wants as many reports from a retry."""
+        """Say after how many rows a shard reports. Ray wants as many reports from a retry."""
         step = max(1, int(_TICK_SECONDS / self.stages[0].seconds_per_row))
         many = len(self.manifest.shards) >= MANY_SHARDS
         return range(0) if many else range(step, self.manifest.shards[number].rows, step)
@@ -122,7 +122,7 @@ class ColumnRunner:
         yield Progress(number, receipt.rows, receipt.failures, receipt)
 
     def _compute(self, number: int) -> Iterator[int]:
-        """Write a shard's files, and then its note. Yields how far it has come."""
+        """Write a shard's files and then its note, yielding how far the work has come."""
         work, dataset, manifest = self._work, self._work.dataset, self._work.manifest
         # A second copy of a model is costly, and one death is usually a lost node.
         isolate = work.begin(number, 0) >= 2
@@ -171,7 +171,7 @@ class ColumnRunner:
 
 
 def shards_to_compute(columns: ColumnChange, stage: Stage) -> list[int]:
-    """Those in which a row may lack one of the stage's declared columns."""
+    """Return the shards in which a row may lack one of the stage's declared columns."""
 
     def lacks(shard: Receipt, name: str) -> bool:
         file = shard.annotations.get(name)

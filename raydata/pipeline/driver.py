@@ -1,4 +1,4 @@
-"""From a request to a finished dataset, whatever state its folder is in."""
+"""The driver takes a request to a finished dataset, whatever state its folder is in."""
 
 import dataclasses
 import os
@@ -26,7 +26,7 @@ from raydata.store.verify import verify
 
 @dataclasses.dataclass(frozen=True)
 class State:
-    """What a folder holds. A damaged dataset exists, and has no manifest."""
+    """The state says what a folder holds. A damaged dataset exists, and has no manifest."""
 
     exists: bool
     manifest: Manifest | None = None  # of the shards so far
@@ -94,7 +94,7 @@ def _state(folder: DatasetFolder, overwrite: bool) -> State:
 
 
 def _edit(request: Request, folder: DatasetFolder, state: State) -> Edit | None:
-    """None if there is no dataset yet, or if the request is the one that began it."""
+    """Return None if there is no dataset yet, or if the request is the one that began it."""
     replacement = planner.replacement(request) if request.run.overwrite and state.exists else None
     if state.manifest is None:
         _ = request.new_job  # its mistakes come before any change
@@ -112,8 +112,8 @@ def _edit(request: Request, folder: DatasetFolder, state: State) -> Edit | None:
 
 
 def _as_built(request: Request, manifest: Manifest) -> Manifest:
-    """What a request is compared with. Classes that a table added keep their numbers when more
-    come, but are no reason to refuse the label map that the dataset was built with."""
+    """Return the manifest to compare a request with. Classes that a table added keep their numbers
+    when more come, but are no reason to refuse the label map that the dataset was built with."""
     if not manifest.annotations:
         return manifest
     job = manifest.built
@@ -134,7 +134,7 @@ def _begin(request: Request, folder: DatasetFolder) -> Job:
 
 
 def _finish_first_build(request: Request, folder: DatasetFolder, job: Job) -> Result:
-    """With no dataset to protect, shards are written in their places at once."""
+    """Write the shards straight to their places, since there is no dataset to protect."""
     receipts = resumable_receipts(folder, job, {}, request.run)
     manifest = build_shards(folder, job, receipts, request.worker, request.run)
     folder.finish(manifest)

@@ -1,4 +1,4 @@
-"""A bar on a terminal; in a log, a line now and then."""
+"""Progress is a bar on a terminal, and a line now and then in a log."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""A checked call of `build`: its options, its decoder and stages, and the job that they make."""
+"""A request is a checked call of `build`. It gives the decoder, the stages and the job."""
 
 import copy
 import dataclasses
@@ -30,7 +30,7 @@ _SOURCE_BYTES_PER_SHARD = 1 << 30  # bounds the work that a crash can undo
 
 
 class Request:
-    """Making one reads no input and starts nothing."""
+    """A request reads no input and starts nothing until its listing or its job is asked for."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Request:
         columns: Mapping[str, pa.DataType] | None = None,
         stages: Sequence[Stage] = (),
         command: str = "",
+        version: str | None = None,
     ) -> None:
         if not isinstance(source, Source):
             raise UsageError(f"build takes a source, such as ImageFolder(path), not {source!r}.")
@@ -47,7 +48,10 @@ class Request:
             raise UsageError(f"stages must be a list of raydata.Stage, not {stages!r}.")
         if columns and not transform:
             raise UsageError("columns declares what a transform adds; a Stage declares its own.")
+        if version is not None and not transform:
+            raise UsageError("version is that of a transform; a Stage takes its own.")
         self.source, self.transform, self.command = source, transform, command
+        self.version = version
         self._kind = decoder_for(source.kind)
         groups: list[type[Options]] = [*self._kind.option_groups, Layout]
         groups += [Text] if Pixels in groups else []
@@ -63,7 +67,8 @@ class Request:
         for group in groups:
             self.options |= group.pick(values).recorded()
             self.tuning |= group.pick(values).recorded(tuning=True)
-        self.options["transform"] = transform and f"{name_of(transform)} ({fingerprint(transform)})"
+        self.groups = groups
+        self.options["transform"] = transform and _identity(transform, version)
         if stages:
             self.options["stages"] = [stage.identity() for stage in stages]
         self._own_stages = list(stages)
@@ -71,20 +76,23 @@ class Request:
         self.kernel = kernel.VERSION if Pixels in groups and kernel.available() else 0
         self.decoder = self._decoder(self.kernel)
 
-    def under(self, listing_version: int) -> "Request":
-        """This request, with its sources read as those of an existing dataset were."""
+    def with_listing_version(self, listing_version: int) -> "Request":
+        """Return this request with its sources read as those of an existing dataset were."""
         if listing_version == self.source.listing_version:
             return self
         if listing_version > LISTING_VERSION:
             raise UsageError("A later raydata built this dataset: upgrade to change it.")
+        return self.with_source(self.source.under(listing_version))
+
+    def with_source(self, source: Source) -> "Request":
         request = copy.copy(self)
-        request.source = self.source.under(listing_version)
+        request.source = source
         for cached in ("listing", "new_job"):
             vars(request).pop(cached, None)
         return request
 
     def worker(self, job: Job) -> tuple[Decoder, tuple[Stage, ...]]:
-        """What builds the shards of `job`. One that was begun without the kernel goes on so."""
+        """Return what builds the shards of `job`. A job begun without the kernel goes on so."""
         return self._decoder(job.kernel, job.shard_count), self.stages
 
     def _decoder(self, kernel_version: int, shards: int = 0) -> Decoder:
@@ -101,7 +109,7 @@ class Request:
 
     @functools.cached_property
     def new_job(self) -> Job:
-        """The job before any input is planned."""
+        """This is the job before any input is planned."""
         listing = self.listing
         return Job(
             kind=self.source.kind,
@@ -142,11 +150,11 @@ class Request:
         return job
 
     def plan_more(self, folder: DatasetFolder, job: Job, tables: Iterator[pa.Table]) -> Job:
-        """`job` with these inputs after its own, their plan written into `folder`."""
+        """Write the plan of further inputs into `folder`, and return the longer job."""
         return self.plan_labelled(folder, job, (labelled(table, job.classes) for table in tables))
 
     def plan_labelled(self, folder: DatasetFolder, job: Job, tables: Iterator[pa.Table]) -> Job:
-        """As `plan_more`, for references that have their labels."""
+        """Do as `plan_more` does, for references that have their labels."""
         if self.decoder.uneven:
             job = dataclasses.replace(job, shard_size=self.layout.shard_size or job.shard_size)
             shards = shard_sizes.cut(tables, self.decoder, self.layout.shard_size)
@@ -162,8 +170,13 @@ class Request:
 
 
 def built_in_stages(options: Mapping[str, Any]) -> list[Stage]:
-    """The stages that a build's options ask for."""
+    """Return the stages that a build's options ask for."""
     return [TextStage(options["text_encoder"])] if options.get("text_encoder") else []
+
+
+def _identity(transform: Transform, version: str | None) -> str:
+    own = f"({fingerprint(transform)})" if version is None else f"version {version}"
+    return f"{name_of(transform)} {own}"
 
 
 def _joined(columns: Columns, added: Columns) -> Columns:
@@ -173,7 +186,7 @@ def _joined(columns: Columns, added: Columns) -> Columns:
 
 
 def _shard_size(head: pa.Table, least: int, most: int) -> int:
-    """From the inputs alone, so that any cluster cuts the same shards."""
+    """Choose a size from the inputs alone, so that any cluster cuts the same shards."""
     mean_bytes = pc.mean(head["size"]).as_py() or 1
     size = min(
         -(-len(head) // shard_sizes.SHARDS_WANTED), int(_SOURCE_BYTES_PER_SHARD / mean_bytes)

@@ -40,7 +40,7 @@ def build_shards(
     run: Run,
     previous: Previous | None = None,
 ) -> Manifest:
-    """Build the shards that have no receipt. Returns the manifest, which is not yet written."""
+    """Build the shards that have no receipt, and return the manifest, which is not yet written."""
     done = {receipt.number: receipt for receipt in receipts}
     missing = [number for number in range(job.shard_count) if number not in done]
     latest = {number: Progress.published(receipt) for number, receipt in done.items()}
@@ -81,7 +81,7 @@ def check_bound(failures: Mapping[str, int], inputs: int, allowed: float | None)
 
 @contextlib.contextmanager
 def running(work: ShardWork, shards: list[int], run: Run) -> Iterator[Iterator[Progress]]:
-    """The workers' reports on these shards. Once it is left, no worker publishes anything."""
+    """Yield the workers' reports on these shards. After the block, no worker publishes anything."""
 
     def checked(progress: Progress) -> Progress:
         check_lock(work.folder)

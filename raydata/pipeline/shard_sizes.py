@@ -1,4 +1,4 @@
-"""Shards of about equal work, for inputs that differ as widely as videos do.
+"""Inputs that differ as widely as videos do are cut into shards of about equal work.
 
 Work is estimated from the listing and the options alone, so any cluster cuts the same shards.
 """
@@ -23,8 +23,8 @@ _RANKED_SHARDS = 256  # in a longer job, the last shard to end hardly counts
 def cut(
     tables: Iterable[pa.Table], decoder: Decoder, size: int | None = None
 ) -> Iterator[pa.Table]:
-    """The references of each shard, with a video's spans side by side. They share a shard too,
-    unless the user fixes its `size`."""
+    """Yield the references of each shard, with a video's spans side by side. They share a shard
+    too, unless the user fixes its `size`."""
     windows = map(_by_video, plan.regrouped(tables, _WINDOW))
     if size:
         return plan.regrouped(windows, size)
@@ -52,7 +52,7 @@ def _balanced(table: pa.Table, decoder: Decoder) -> Iterator[pa.Table]:
 
 
 def seconds(folder: DatasetFolder, job: Job, decoder: Decoder, shards: list[int]) -> list[float]:
-    """The work of each of the first shards, on one core. One shard stands for even inputs."""
+    """Estimate the work of each of the first shards. For even inputs, one stands for all."""
     first = shards[: _RANKED_SHARDS if decoder.uneven else 1]
     return [float(decoder.seconds(table).sum()) for table in plan.of_shards(folder, job, first)]
 
@@ -60,7 +60,7 @@ def seconds(folder: DatasetFolder, job: Job, decoder: Decoder, shards: list[int]
 def longest_first(
     folder: DatasetFolder, job: Job, decoder: Decoder, shards: list[int]
 ) -> list[int]:
-    """The order in which to build `shards`, so that no long one is left to run alone at the end."""
+    """Order the shards so that no long one is left to run alone at the end."""
     if not decoder.uneven or len(shards) > _RANKED_SHARDS:
         return shards
     work = dict(zip(shards, seconds(folder, job, decoder, shards), strict=True))

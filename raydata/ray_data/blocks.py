@@ -1,4 +1,4 @@
-"""Between raydata's columns and the blocks and batches of a user's own Ray Data pipeline."""
+"""These functions convert between raydata's columns and Ray Data's blocks and batches."""
 
 import math
 from collections.abc import Mapping
@@ -27,8 +27,8 @@ _ORIGIN = "raydata.origin"
 
 @dataclass(frozen=True)
 class Origin:
-    """What the reader at the start of a pipeline knows, and `write` needs at its end. It rides
-    in the Dataset's context, since a user's steps drop a schema's metadata."""
+    """The origin is what the reader at a pipeline's start knows, and `write` needs at its end. It
+    rides in the Dataset's context, since a user's steps drop a schema's metadata."""
 
     classes: list[str] = field(default_factory=list)
     columns: Columns = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The decoders as `map_batches` classes, for a user's own Ray Data pipeline."""
+"""These `map_batches` classes are the decoders for a user's own Ray Data pipeline."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ import pyarrow as pa
 from raydata.columns import Columns, Label, Value, first_of, rows_to_table
 from raydata.columns.conventions import KEY
 from raydata.columns.picture import Picture
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.core.errors import BadInput, UsageError
 from raydata.core.options import Clips, Download, Pixels, Run
 from raydata.core.records import Reference, Row
@@ -31,7 +31,7 @@ _BLOCK_BYTES = 32 << 20
 
 
 class _Children:
-    """A decoder in child processes, one for each thread that calls at the same time.
+    """A decoder runs in child processes, one for each thread that calls at the same time.
 
     With no receipts, an actor cannot tell that its batch has killed one before, so it never
     decodes in its own process.
@@ -59,7 +59,7 @@ class _Children:
 class _Decode:
     kinds: ClassVar[dict[str, str]]  # a column of the references -> the decoder that it calls for
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, **options: Any) -> None:
         self._arrays = options["encode"] == "array"
         values = {name: value for name, value in options.items() if value is not None}
         values |= {"encode": "raw"} if self._arrays else {}
@@ -128,7 +128,7 @@ def _failure_row(reference: Reference, failure: BadInput) -> Row:
 
 
 class DecodeImages(_Decode):
-    """A `map_batches` class that turns references from `read_images`, `read_pairs` or `read_urls`
+    """This `map_batches` class turns references from `read_images`, `read_pairs` or `read_urls`
     into samples. Its options are those of the matching command.
 
     `encode="array"` gives tensor columns in place of bytes: images as uint8 (H, W, C), and masks
@@ -139,7 +139,7 @@ class DecodeImages(_Decode):
 
     kinds = {MASK_FILE: "pairs", BOX_NAMES: "boxes", FROM_TABLE: "urls", KEY: "images"}
 
-    @public
+    @implemented_by(_Decode.__init__)
     def __init__(
         self,
         *,
@@ -170,11 +170,11 @@ class DecodeImages(_Decode):
         max_aspect: float | None = None,
         keep_exif: bool = False,
     ) -> None:
-        super().__init__(_arguments(locals()))
+        pass
 
 
 class DecodeClips(_Decode):
-    """A `map_batches` class that turns references from `read_videos` or `read_urls` into clips,
+    """This `map_batches` class turns references from `read_videos` or `read_urls` into clips,
     or into frames. Its options are those of `raydata videos` and `raydata urls --videos`.
 
     `encode="array"` gives clips as uint8 (T, H, W, C). Failures stay as rows, as in `DecodeImages`.
@@ -182,7 +182,7 @@ class DecodeClips(_Decode):
 
     kinds = {FROM_TABLE: "video-urls", KEY: "videos"}
 
-    @public
+    @implemented_by(_Decode.__init__)
     def __init__(
         self,
         *,
@@ -217,8 +217,4 @@ class DecodeClips(_Decode):
         no_verify_tls: bool = False,
         ignore_outage: bool = False,
     ) -> None:
-        super().__init__(_arguments(locals()))
-
-
-def _arguments(names: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in names.items() if name not in ("self", "__class__")}
+        pass

@@ -1,4 +1,4 @@
-"""Caption embeddings as a `map_batches` class, for a user's own Ray Data pipeline."""
+"""`EmbedText` embeds captions in a user's own Ray Data pipeline."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from raydata.stages.text import TextStage
 
 
 class EmbedText:
-    """A `map_batches` class that adds `text_embedding`, on the actor's GPU if it has one.
+    """This `map_batches` class adds `text_embedding`, on the actor's GPU if it has one.
 
     `text_encoder` is a T5 model's name on Hugging Face, or its folder.
     """

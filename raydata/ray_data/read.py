@@ -1,4 +1,4 @@
-"""`read_images` and its kin: a source's references as a Ray Dataset, for a user's own pipeline."""
+"""The `read_*` functions give a source's references as a Ray Dataset."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from ray.data.block import BlockMetadata
 from raydata.columns.boxes import BOX_TYPES
 from raydata.columns.targets import TARGET, Depth
 from raydata.core import storage
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError
 from raydata.decoders.decoder import decoder_for
 from raydata.pipeline import shard_sizes
@@ -50,7 +50,14 @@ class References(ray.data.Datasource):
         return [read_task(functools.partial(_block, held), rows) for held, rows in self.blocks]
 
 
-def _read(source: Source, limit: int | None, shuffle: int | None) -> ray.data.Dataset:
+def _read(
+    source_type: Callable[..., Source],
+    *paths: Any,
+    limit: int | None,
+    shuffle: int | None,
+    **options: Any,
+) -> ray.data.Dataset:
+    source = source_type(*paths, **options)
     listing = source.scan(Layout(limit=limit, shuffle=shuffle))
     cluster.connect()
     kind = decoder_for(source.kind)
@@ -75,11 +82,7 @@ def _read(source: Source, limit: int | None, shuffle: int | None) -> ray.data.Da
     return dataset
 
 
-def _of_source(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {n: value for n, value in arguments.items() if n not in ("paths", "limit", "shuffle")}
-
-
-@public
+@implemented_by(functools.partial(_read, ImageFolder))
 def read_images(
     *paths: storage.PathLike,
     classes: Classes = None,
@@ -96,14 +99,13 @@ def read_images(
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:
-    """References to the images of `ImageFolder`, with its arguments, for `DecodeImages`.
+    """Return references to the images of `ImageFolder`, with its arguments, for `DecodeImages`.
 
     `shuffle` is a seed that permutes them, and `limit` takes the first so many.
     """
-    return _read(ImageFolder(*paths, **_of_source(locals())), limit, shuffle)
 
 
-@public
+@implemented_by(functools.partial(_read, PairFolders))
 def read_pairs(
     images: storage.PathLike,
     masks: storage.PathLike,
@@ -122,14 +124,13 @@ def read_pairs(
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:
-    """References to the pairs of `PairFolders`, with its arguments, for `DecodeImages`.
+    """Return references to the pairs of `PairFolders`, with its arguments, for `DecodeImages`.
 
     `shuffle` is a seed that permutes them, and `limit` takes the first so many.
     """
-    return _read(PairFolders(**_of_source(locals())), limit, shuffle)
 
 
-@public
+@implemented_by(functools.partial(_read, VideoFolder))
 def read_videos(
     *paths: storage.PathLike,
     classes: Classes = None,
@@ -147,14 +148,13 @@ def read_videos(
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:
-    """References to the videos of `VideoFolder`, with its arguments, for `DecodeClips`.
+    """Return references to the videos of `VideoFolder`, with its arguments, for `DecodeClips`.
 
     `shuffle` is a seed that permutes them, and `limit` takes the first so many.
     """
-    return _read(VideoFolder(*paths, **_of_source(locals())), limit, shuffle)
 
 
-@public
+@implemented_by(functools.partial(_read, UrlTable))
 def read_urls(
     *paths: storage.PathLike,
     url_col: str | None = None,
@@ -173,9 +173,8 @@ def read_urls(
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:
-    """References to the rows of `UrlTable`, with its arguments, for `DecodeImages`, or with
-    `videos` for `DecodeClips`.
+    """Return references to the rows of `UrlTable`, with its arguments, for `DecodeImages`, or
+    with `videos` for `DecodeClips`.
 
     `shuffle` is a seed that permutes them, and `limit` takes the first so many.
     """
-    return _read(UrlTable(*paths, **_of_source(locals())), limit, shuffle)

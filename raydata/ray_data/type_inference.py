@@ -1,4 +1,4 @@
-"""Types for a batch from a user's own pipeline, whose columns have only names and values.
+"""A batch from a user's own pipeline has only names and values, so its types are inferred.
 
 *Hints* are the types that columns had where the pipeline began. The user's steps may have changed
 any of them, so a hint is followed only as far as the values bear it out.
@@ -39,7 +39,7 @@ _ROWS_AT_ONCE = 16
 
 
 class TypedBatch:
-    """`mode`, if given, is that of the pictures which are files."""
+    """A typed batch knows its columns. `mode`, if given, is that of its encoded pictures."""
 
     def __init__(
         self, cells: Mapping[str, Cells], count: int, hints: Columns, mode: str | None = None
@@ -141,7 +141,7 @@ class TypedBatch:
         return pa.table({KEY: self._cells[KEY], **cells}).to_pylist()
 
     def rows(self) -> Iterator[Row]:
-        """In their stored form. A few are copied out at a time."""
+        """Yield the rows in their stored form. A few are copied out at a time."""
         arrow = {n: values for n, values in self._cells.items() if not isinstance(values, list)}
         arrays = {n: values for n, values in self._cells.items() if isinstance(values, list)}
         for start in range(0, self._count, _ROWS_AT_ONCE):
@@ -240,7 +240,7 @@ def restored(name: str, values: Cells, hint: ColumnType | None) -> Cells:
 
 
 def _embedding_of(values: pa.Array) -> Tensor | None:
-    """The type of nested lists that were tokens of one width."""
+    """Return the type of nested lists that were tokens of one width."""
     if not pa.types.is_list(values.type) or not pa.types.is_list(values.type.value_type):
         return None
     width = pc.max(pc.list_value_length(values.flatten())).as_py()

@@ -1,4 +1,4 @@
-"""One set of columns for batches that were typed one by one, and rows moved over to it."""
+"""Batches that were typed one by one get one set of columns, and their rows are converted."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from raydata.core.records import Row
 
 
 @dataclass(frozen=True)
-class Found:
-    """The columns of some rows. Those that are `empty` held only nulls, so any type will do."""
+class InferredColumns:
+    """These are the columns of some rows. The `empty` ones held only nulls, so any type will do."""
 
     columns: Columns
     empty: frozenset[str]
 
 
-def merged(parts: Iterable[Found]) -> Found:
+def merged(parts: Iterable[InferredColumns]) -> InferredColumns:
     guessed: Columns = {}
     certain: Columns = {}
     for part in parts:
@@ -30,11 +30,11 @@ def merged(parts: Iterable[Found]) -> Found:
             guessed.setdefault(name, kind)
             if name not in part.empty:
                 certain[name] = _common(name, certain.get(name, kind), kind)
-    return Found(guessed | certain, frozenset(guessed.keys() - certain.keys()))
+    return InferredColumns(guessed | certain, frozenset(guessed.keys() - certain.keys()))
 
 
 def converted(row: Row, old: Columns, new: Columns) -> Row:
-    """A stored row, for columns that `merged` gave."""
+    """Convert a stored row to the columns that `merged` gave."""
     if old == new:
         return row
     cells = dict.fromkeys(new)

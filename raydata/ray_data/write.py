@@ -1,4 +1,4 @@
-"""`write`: any Ray Dataset to whole shards and a manifest.
+"""`write` turns any Ray Dataset into whole shards and a manifest.
 
 Ray's blocks have no fixed size, so the driver cuts their stream into shards, and starts a task for
 each. It sees only references to the blocks.
@@ -21,7 +21,7 @@ from raydata.core.errors import RaydataError, UsageError
 from raydata.pipeline.ray import cluster
 from raydata.ray_data.blocks import USUAL_VALUES, Origin
 from raydata.ray_data.type_merging import merged
-from raydata.ray_data.write_shard import Piece, Target, Written, retype_shard, write_shard
+from raydata.ray_data.write_shard import Piece, Target, WrittenShard, retype_shard, write_shard
 from raydata.store.change import Change, transaction
 from raydata.store.folder import CHANGES, TEMP, DatasetFolder, summary
 from raydata.store.job import Job, Manifest
@@ -93,9 +93,9 @@ def _written(dataset: ray.data.Dataset, target: Target) -> Manifest:
             tasks.start(sum(piece.bytes for piece in pieces), write_shard, target, number, pieces)
         if not (shards := tasks.results()):
             raise RaydataError("The dataset has no rows, so nothing was written.")
-        columns = merged(shard.found for shard in shards).columns
+        columns = merged(shard.inferred for shard in shards).columns
         for shard in shards:
-            if list(shard.found.columns.items()) != list(columns.items()):
+            if list(shard.inferred.columns.items()) != list(columns.items()):
                 tasks.start(0, retype_shard, target, shard, columns)
         for shard in tasks.results():
             shards[shard.receipt.number] = shard
@@ -112,7 +112,7 @@ def _written(dataset: ray.data.Dataset, target: Target) -> Manifest:
 
 
 def _blocks(dataset: ray.data.Dataset) -> Generator[Piece, None, None]:
-    """In the dataset's order."""
+    """Yield the blocks in the dataset's order."""
     options = dataset.context.execution_options
     before, options.preserve_order = options.preserve_order, True
     position = 0
@@ -127,7 +127,7 @@ def _blocks(dataset: ray.data.Dataset) -> Generator[Piece, None, None]:
 
 
 def _cut(blocks: Iterable[Piece], shard_size: int | None) -> Iterator[list[Piece]]:
-    """The pieces of each shard."""
+    """Yield the pieces of each shard."""
     pieces: list[Piece] = []
     rows = size = 0
     for block in blocks:
@@ -149,11 +149,11 @@ def _cut(blocks: Iterable[Piece], shard_size: int | None) -> Iterator[list[Piece
 
 
 class _Tasks(contextlib.AbstractContextManager["_Tasks"]):
-    """Keeps as many tasks running as the cluster has CPUs, and the blocks they hold bounded."""
+    """As many tasks run as the cluster has CPUs, while the blocks that they hold stay bounded."""
 
     def __init__(self) -> None:
         self._running: dict[ray.ObjectRef, int] = {}  # with the bytes that each holds
-        self._done: list[Written] = []
+        self._done: list[WrittenShard] = []
         # With CPUs of their own, these tasks would wait until an actor pool let go of them.
         self._remote = {
             task: ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(task)
@@ -176,8 +176,8 @@ class _Tasks(contextlib.AbstractContextManager["_Tasks"]):
         del self._running[task]
         self._done.append(ray.get(task))
 
-    def results(self) -> list[Written]:
-        """Of the tasks since the last call, in the shards' order."""
+    def results(self) -> list[WrittenShard]:
+        """Wait for the tasks since the last call, and return their shards in order."""
         while self._running:
             self._wait()
         done, self._done = self._done, []

@@ -1,4 +1,4 @@
-"""The Ray tasks of `write`: some blocks to one shard, and a shard again with other column types."""
+"""These tasks of `write` turn blocks into a shard, and write a shard again with other types."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from raydata.ray_data.blocks import (
     table_of,
 )
 from raydata.ray_data.type_inference import TypedBatch
-from raydata.ray_data.type_merging import Found, converted, merged
+from raydata.ray_data.type_merging import InferredColumns, converted, merged
 from raydata.store.folder import FAILURES, DatasetFolder
 from raydata.store.formats.base import ShardSpec
 from raydata.store.job import Receipt
@@ -34,7 +34,7 @@ from raydata.store.shard import ShardDraft
 
 
 class Piece(NamedTuple):
-    """Some rows of a block in the object store."""
+    """A piece is some rows of a block in the object store."""
 
     block: ray.ObjectRef
     start: int
@@ -43,9 +43,9 @@ class Piece(NamedTuple):
     bytes: int  # roughly
 
 
-class Written(NamedTuple):
+class WrittenShard(NamedTuple):
     receipt: Receipt
-    found: Found
+    inferred: InferredColumns
 
 
 @dataclass(frozen=True)
@@ -59,33 +59,37 @@ class Target:
         return ShardSpec(self.layout.format, columns, self.layout.lmdb_key)
 
 
-def write_shard(target: Target, number: int, pieces: list[Piece]) -> Written:
-    """Goes through the blocks twice, for their types and for their rows, one block at a time."""
-    found = merged(Found(b.columns, frozenset(b.empty)) for b, _ in _batches(target, pieces))
-    draft = ShardDraft(target.folder, target.spec(found.columns), number)
-    label = first_of(found.columns, Label) if target.origin.blank_labels else None
+def write_shard(target: Target, number: int, pieces: list[Piece]) -> WrittenShard:
+    """Write a shard. It goes through the blocks one by one for their types, and again for rows."""
+    inferred = merged(
+        InferredColumns(b.columns, frozenset(b.empty)) for b, _ in _batches(target, pieces)
+    )
+    draft = ShardDraft(target.folder, target.spec(inferred.columns), number)
+    label = first_of(inferred.columns, Label) if target.origin.blank_labels else None
     for batch, failures in _batches(target, pieces):
         for failure in failures:
             draft.fail(*failure)
         for row in batch.rows():
-            if label and row.get(label) == found.columns[label].blank:
+            if label and row.get(label) == inferred.columns[label].blank:
                 row[label] = None
-            draft.add(converted(row, batch.columns, found.columns))
+            draft.add(converted(row, batch.columns, inferred.columns))
             draft.written += 1
-    return Written(_published(target, draft), found)
+    return WrittenShard(_published(target, draft), inferred)
 
 
-def retype_shard(target: Target, old: Written, columns: Columns) -> Written:
-    """For a shard whose own rows did not show a column's final type."""
+def retype_shard(target: Target, old: WrittenShard, columns: Columns) -> WrittenShard:
+    """Write a shard again, because its own rows did not show a column's final type."""
     number = old.receipt.number
     draft = ShardDraft(target.folder, target.spec(columns), number)
-    for row in shard_rows(target.folder, target.spec(old.found.columns), old.receipt):
-        draft.add(converted(row, old.found.columns, columns))
+    for row in shard_rows(target.folder, target.spec(old.inferred.columns), old.receipt):
+        draft.add(converted(row, old.inferred.columns, columns))
     draft.written = old.receipt.written
     if old.receipt.failures:
         for failure in target.folder.read_part(FAILURES, number).to_pylist():
             draft.fail(*Failure(**failure))
-    return Written(_published(target, draft), dataclasses.replace(old.found, columns=columns))
+    return WrittenShard(
+        _published(target, draft), dataclasses.replace(old.inferred, columns=columns)
+    )
 
 
 def _published(target: Target, draft: ShardDraft) -> Receipt:

@@ -1,4 +1,4 @@
-"""The options that say how rows are cut into shards, and in which format."""
+"""These options say how rows are cut into shards, and in which format."""
 
 import re
 from dataclasses import dataclass

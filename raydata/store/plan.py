@@ -1,4 +1,4 @@
-"""The plan: which input belongs to which shard. Parquet, with one row group per shard."""
+"""The plan says which input belongs to which shard. It is Parquet, with a row group per shard."""
 
 import bisect
 import dataclasses
@@ -19,7 +19,7 @@ _SHARDS_PER_FILE = 128
 
 
 def regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """The same rows, `size` at a time."""
+    """Yield the same rows, `size` at a time."""
     held: list[pa.Table] = []
     count = 0
     for table in tables:
@@ -36,7 +36,7 @@ def regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
 
 
 def extend(folder: DatasetFolder, job: Job, added: Iterable[pa.Table]) -> Job:
-    """Stream the references of each further shard into `folder`. Returns the longer job."""
+    """Stream the references of each further shard into `folder`, and return the longer job."""
     shards = enumerate(added, job.shard_count)
     files, count, inputs, most = list(job.plan), job.shard_count, job.inputs, job.shard_size
     for first in shards:
@@ -55,7 +55,7 @@ def rewrite(
     edit: Callable[[int, pa.Table], pa.Table],
 ) -> Job:
     """Copy the plan's files that hold `shards` into `new`, with those shards' references edited.
-    Returns the job with its new count of inputs."""
+    Return the job with its new count of inputs."""
     inputs = job.inputs
 
     def edited(number: int) -> tuple[int, pa.Table]:
@@ -72,7 +72,7 @@ def rewrite(
 
 
 def _write(folder: DatasetFolder, first: int, shards: Iterator[tuple[int, pa.Table]]) -> list[int]:
-    """One file of the plan. Returns each shard's count of inputs."""
+    """Write one file of the plan, and return each shard's count of inputs."""
     draft, sizes, head = folder.draft("plan.parquet"), [], next(shards)
     schema = head[1].schema.append(pa.field(SHARD, pa.int64()))
     with pq.ParquetWriter(draft, schema, compression="zstd", write_statistics=False) as writer:
@@ -89,13 +89,13 @@ def _numbered(table: pa.Table, number: int) -> pa.Table:
 
 
 def references(folder: DatasetFolder, job: Job, number: int) -> pa.Table:
-    """The inputs that one shard answers for."""
+    """Return the inputs that one shard answers for."""
     (table,) = of_shards(folder, job, [number])
     return table
 
 
 def of_shards(folder: DatasetFolder, job: Job, numbers: list[int]) -> Iterator[pa.Table]:
-    """The inputs of each of these shards."""
+    """Yield the inputs of each of these shards."""
     by_file = itertools.groupby(numbers, lambda n: job.plan[bisect.bisect_right(job.plan, n) - 1])
     for first, group in by_file:
         with storage.open_file(folder.path(part(first, ".parquet", PLAN))) as file:
@@ -108,7 +108,7 @@ def of_shards(folder: DatasetFolder, job: Job, numbers: list[int]) -> Iterator[p
 
 
 def files(folder: DatasetFolder, job: Job, columns: list[str] | None = None) -> Iterator[pa.Table]:
-    """All the inputs, in order, each with its SHARD. `columns` must include that and the key."""
+    """Yield all the inputs in order, each with its SHARD. `columns` must have that and the key."""
     for first, end in itertools.pairwise([*job.plan, job.shard_count]):
         table = folder.read_part(PLAN, first, columns)
         if first < job.retried_below:

@@ -21,7 +21,7 @@ from raydata.store.reader import ROW, check_shard, read_index, shard_rows
 from raydata.store.shard import blob_columns, digest
 
 
-class Found(NamedTuple):
+class SalvagedRow(NamedTuple):
     key: str
     values: Row | None  # None if the row is damaged, or was not asked for
 
@@ -35,7 +35,7 @@ def is_whole(folder: DatasetFolder, receipt: Receipt) -> bool:
 
 
 def failures(folder: DatasetFolder, receipt: Receipt) -> dict[str, Failure] | None:
-    """By key. None if their file is lost, or is not the one that the receipt counts."""
+    """Return a shard's failures by key, or None if their file is lost or is not the receipt's."""
     if not receipt.failures:
         return {}
     try:
@@ -52,11 +52,11 @@ def failures(folder: DatasetFolder, receipt: Receipt) -> dict[str, Failure] | No
 
 def rows(
     folder: DatasetFolder, job: Job, receipt: Receipt, wanted: Callable[[str], bool] | None = None
-) -> Iterator[Found]:
-    """A whole shard vouches for its rows, and needs no index. In a damaged one, a row is sound if
-    each of its blobs has the digest that the index gives. `wanted` picks the keys to read there."""
+) -> Iterator[SalvagedRow]:
+    """Yield a shard's rows. A whole shard needs no index. In a damaged one, a row is sound if each
+    of its blobs has the digest that the index gives, and `wanted` picks the keys to read."""
     if is_whole(folder, receipt):
-        yield from (Found(row["key"], row) for row in shard_rows(folder, job.spec, receipt))
+        yield from (SalvagedRow(row["key"], row) for row in shard_rows(folder, job.spec, receipt))
         return
     with contextlib.ExitStack() as cleanup:
         try:
@@ -72,7 +72,7 @@ def rows(
             return
         for entry in index.to_pylist():
             read = wanted is None or wanted(entry["key"])
-            yield Found(entry["key"], _sound_row(reader, job.spec, entry) if read else None)
+            yield SalvagedRow(entry["key"], _sound_row(reader, job.spec, entry) if read else None)
 
 
 @contextlib.contextmanager
@@ -100,3 +100,6 @@ def _sound_row(reader: Reader, spec: ShardSpec, entry: Row) -> Row | None:
         if digest(row[name]) != entry[at.digest]:  # format version 1 has one for the picture only
             return None
     return row
+
+
+Found = SalvagedRow

@@ -1,4 +1,4 @@
-"""How a listing differs from a dataset's plan: which inputs are new, changed, moved or gone."""
+"""A listing is compared with a dataset's plan, to find the new, changed, moved and gone inputs."""
 
 import dataclasses
 import filecmp
@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 
 from raydata.core import storage
 from raydata.core.errors import UsageError
-from raydata.core.records import File, Reference
+from raydata.core.records import GIVEN_BY, Reference, same_columns, same_files
 from raydata.pipeline.changes import matching
 from raydata.sources.listing import (
-    GIVEN_BY,
     NAME,
     FileListing,
     Listing,
@@ -47,34 +46,6 @@ class Difference:
     unnamed: str | None = None  # a source of the dataset that exists, and that the listing lacks
 
 
-def same_files(old: Reference, new: Reference) -> bool:
-    """Whether both stand for the same bytes, though the files may have moved."""
-    return _stamps(old) == _stamps(new) and _problem(old) == _problem(new)
-
-
-def same_columns(old: Reference, new: Reference) -> bool:
-    return _described(old) == _described(new)
-
-
-def _problem(reference: Reference) -> str | None:
-    return reference.problem.reason if reference.problem else None
-
-
-def _stamp(file: File) -> tuple[Any, ...]:
-    return os.path.basename(file.source or ""), file.size, file.mtime, file.member
-
-
-def _stamps(reference: Reference) -> list[tuple[Any, ...]]:
-    return [_stamp(file) for file in reference.files()]
-
-
-def _described(reference: Reference) -> dict[str, str]:
-    """As text, in which NaN equals itself."""
-    cells = {**reference.values, **reference.settings()}
-    cells.pop(GIVEN_BY, None)  # which may move
-    return {name: repr(value) for name, value in cells.items() if value is not None}
-
-
 def compare_tables(listing: StreamedListing, job: Job) -> Difference:
     """Compare a streamed listing by its files alone, without reading a row."""
     listed = {table[0]: table for table in listing.tables}
@@ -102,7 +73,7 @@ def _exists(path: str) -> bool:
 
 
 def _is_copy(old: list[Any], new: list[Any]) -> bool:
-    """Whether a table is one that the dataset has read under another path."""
+    """Say whether a table is one that the dataset has read under another path."""
     (old_path, old_size, old_time), (path, size, time) = old, new
     if size != old_size:
         return False
@@ -141,7 +112,7 @@ def compare_inputs(
             found.first_moved = found.first_moved or _name(now)
         else:
             found.stale.add(number)
-            found.first_changed = found.first_changed or _culprit(was, now, listing)
+            found.first_changed = found.first_changed or _changed_file(was, now, listing)
             if not found.clash and was.file.source != now.file.source and not positions:
                 found.clash = _name(now) if os.path.isfile(was.file.source) else None
 
@@ -180,7 +151,7 @@ def _unequal(before: pa.Table, after: pa.Table) -> Iterator[tuple[int, Reference
 
 
 def next_position(keys: pa.ChunkedArray) -> int:
-    """Where keys are positions, the first that is free."""
+    """Return the first free key of a dataset whose keys are positions."""
     return pc.max(keys.cast(pa.int64())).as_py() + 1 if len(keys) else 0
 
 
@@ -202,11 +173,11 @@ def _name(reference: Reference) -> str:
     return f"{reference.key} in {file.source}" if file.member else file.source
 
 
-def _culprit(old: Reference, new: Reference, listing: Listing) -> str:
-    """The file that has changed: the input's own, its caption, its mask, a frame, or the list."""
-    was, now = set(_stamps(old)), set(_stamps(new))
-    differing = [f for f in new.files() if _stamp(f) not in was]
-    differing += [f for f in old.files() if _stamp(f) not in now]
+def _changed_file(old: Reference, new: Reference, listing: Listing) -> str:
+    """Name the file that has changed: the input's own, its caption, mask or frame, or the list."""
+    was, now = ({file.stamp for file in each.files()} for each in (old, new))
+    differing = [f for f in new.files() if f.stamp not in was]
+    differing += [f for f in old.files() if f.stamp not in now]
     # A folder of frames has no time of its own, and its size changes with any frame's.
     if files := [file for file in differing if file.mtime is not None]:
         return files[0].source

@@ -15,7 +15,7 @@ from raydata.store.job import Job, Manifest, Receipt
 
 @dataclass(frozen=True)
 class Edit:
-    """An overwrite, append, update, retry or repair."""
+    """An edit is an overwrite, an append, an update, a retry or a repair."""
 
     name: str  # the same edit of the same dataset has the same name, and so resumes
     prepare: Callable[[DatasetFolder], Job]  # writes the plan of the shards to build
@@ -56,7 +56,7 @@ def apply_edit(dataset: DatasetFolder, edit: Edit, worker: Worker, run: Run) -> 
 def resumable_receipts(
     folder: DatasetFolder, job: Job, kept: dict[int, Receipt], run: Run
 ) -> list[Receipt]:
-    """The shards that need no building. If they are past `max_failures` already, those with
+    """Return the shards that need no building. If they are past `max_failures` already, those with
     transient failures are built again, or the same command could never succeed."""
     receipts = kept | {receipt.number: receipt for receipt in folder.receipts()}
     failed = sum(receipt.failed for receipt in receipts.values())

@@ -22,7 +22,7 @@ def _columns(*names: str) -> Identity:
 
 
 def _with_cells(*names: str) -> Identity:
-    """A link, and those of these columns that there are."""
+    """Identify an input by its link, and by those of these columns that there are."""
     return lambda table: [table[n] for n in ("source", "inside", *names) if n in table.schema.names]
 
 
@@ -66,7 +66,7 @@ def _link_only(table: pa.Table) -> pa.ChunkedArray:
 
 
 def match(old: pa.Table, new: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
-    """For each row of `new`, the row of `old` that is the same input, or NO_MATCH."""
+    """Return for each row of `new` the row of `old` that is the same input, or NO_MATCH."""
     places = np.full(len(new), NO_MATCH)
     free = np.ones(len(old), bool)
     for of_old, of_new in rules:
@@ -94,7 +94,7 @@ def _pair(old: pa.Array, new: pa.Array) -> np.ndarray:
 
 
 def _repeats(codes: np.ndarray) -> np.ndarray:
-    """How often each code has come before."""
+    """Count how often each code has come before."""
     order = np.argsort(codes, kind="stable")
     counts = np.empty(len(codes), np.int64)
     counts[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])

@@ -26,17 +26,19 @@ from raydata.store.job import Job, Manifest
 
 
 def replacement(request: Request) -> Edit:
-    """A transform has no version by which to say that it has changed, so it starts afresh."""
-    return Edit(_name(request), request.plan_all, resumable=not request.transform)
+    """Return an overwrite. It starts afresh if it has a transform with no version, which may
+    have changed in a way that its fingerprint does not show."""
+    resumable = not request.transform or request.version is not None
+    return Edit(_name(request), request.plan_all, resumable=resumable)
 
 
 def plan_edit(
     request: Request, folder: DatasetFolder, old: Manifest, finished: bool
 ) -> Edit | None:
-    """None if the dataset's plan is the request's already."""
+    """Return the edit that the request asks for, or None if the plan is the request's already."""
     if request.run.overwrite and old.job.listing_version != request.source.listing_version:
         raise UsageError(f"{folder.uri} was begun under another reading of its sources.")
-    request = request.under(old.job.listing_version)
+    request = request.with_listing_version(old.job.listing_version)
     check_recipe(request, old.job, folder.uri)
     new, run = request.new_job, request.run
     classes = list(dict.fromkeys(old.job.classes + new.classes))  # so that labels stay
@@ -154,7 +156,7 @@ def _tables(request: Request, old: Job, found: Difference) -> list[list[Any]]:
 
 
 def _with_mendable_failures(folder: DatasetFolder, old: Manifest) -> set[int]:
-    """Shards with a file that could not be read. Mending that need not change the file's time."""
+    """Find the shards with a file that could not be read. Fixing it need not change its time."""
     found = set()
     for shard in old.shards:
         if set(shard.failures) & set(MENDABLE):
@@ -167,7 +169,7 @@ def _with_mendable_failures(folder: DatasetFolder, old: Manifest) -> set[int]:
 
 
 def _new_inputs(added: Listing, folder: DatasetFolder, job: Job) -> Iterator[pa.Table]:
-    """With keys that the dataset does not have."""
+    """Yield the added inputs, with keys that the dataset does not have."""
     keys = (table["key"] for table in plan.files(folder, job, ["key", plan.SHARD]))
     if not isinstance(added, StreamedListing):  # `compare_inputs` has seen to them
         yield from (_with_known_videos(table, folder, job) for table in added.references())

@@ -1,5 +1,6 @@
 """Refuse a request whose options, transform or stages differ from a dataset's."""
 
+import dataclasses
 import functools
 import inspect
 from typing import Any
@@ -18,25 +19,32 @@ def check_recipe(request: Request, old: Job, uri: str) -> None:
     new = request.new_job
     if old.kind != new.kind:
         raise UsageError(f"{uri} holds a dataset of {old.kind}, not {new.kind}; {ADVICE}")
-    was = {"stages": None, "where": None, "target": "mask", "scenes": False, **old.options}
+    was, now = dict(old.options), dict(new.options)
     if request.transform and was.get("transform") == _version_1_identity(request.transform):
-        was["transform"] = new.options["transform"]
+        was["transform"] = now["transform"]
     # Where inputs are compared one by one, that covers the limit.
     if isinstance(request.listing, FileListing) or request.run.update:
-        was.pop("limit", None)
-    for name, value in {"stages": None, "where": None, **new.options}.items():
-        if was.get(name, value) == value:
+        was["limit"] = now["limit"]
+    defaults = _defaults(request)
+    for name in now | was:
+        before, value = (options.get(name, defaults.get(name)) for options in (was, now))
+        if before == value:
             continue
-        if name in ("transform", "stages"):
-            raise UsageError(
-                f"{uri} was built with {name} {_shown(was[name])}, not {_shown(value)}: the code "
-                f"or a value that it uses differs; {ADVICE}"
-            )
-        raise UsageError(
-            f"{uri} was built with {opt(name)} {_shown(was[name])}, not {_shown(value)}; {ADVICE}"
-        )
+        differs = f"{uri} was built with {opt(name)} {_shown(before)}, not {_shown(value)}"
+        if name in ("transform", "stages") and before and value and request.version is None:
+            differs += ": the code or a value that it uses differs"
+            if name == "transform":
+                differs += " (one that keeps a cache or the time needs a version from the start)"
+        raise UsageError(f"{differs}; {ADVICE}")
     if request.source.fixes_classes and old.classes != new.classes[: len(old.classes)]:
         raise UsageError(f"{uri} was built with another label map; {ADVICE}")
+
+
+def _defaults(request: Request) -> dict[str, Any]:
+    """Return what each option counts as where a job lacks it, as JSON would hold it."""
+    groups = [*request.groups, *filter(None, [getattr(request.source, "options", None)])]
+    fields = (field for group in groups for field in dataclasses.fields(group))
+    return {f.name: list(f.default) if isinstance(f.default, tuple) else f.default for f in fields}
 
 
 def check_kernel(job: Job, uri: str) -> None:
@@ -54,7 +62,7 @@ def _shown(value: Any) -> str:
 
 
 def _version_1_identity(transform: Any) -> str:
-    """What format version 1 recorded of a transform: its source, and its plain settings."""
+    """Return what format version 1 recorded of a transform: its source, and its plain settings."""
     plain = (int, float, str, bool, tuple, type(None))
     settings: list[Any] = []
     while isinstance(transform, functools.partial):

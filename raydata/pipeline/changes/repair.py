@@ -1,4 +1,4 @@
-"""`verify --repair`: rebuild damaged shards from their sound rows, and the rest from sources."""
+"""A repair rebuilds damaged shards from their sound rows, and the other rows from sources."""
 
 import contextlib
 import dataclasses
@@ -42,7 +42,8 @@ def repair(
     run: Run,
     worker: Worker | None = None,
 ) -> Result:
-    """`worker` is that of the program which built the dataset, if this is that program."""
+    """Repair the problems that `verify` found. Only the program that built the dataset has a
+    `worker` to give, with its transform and stages."""
     job, bare = manifest.built, manifest.without_annotations()
     damaged = sorted({problem.shard for problem in problems if problem.shard is not None})
     if hopeless := next((problem for problem in problems if not problem.repairable), None):
@@ -83,7 +84,7 @@ def repair(
             prepare=lambda change: plan.rewrite(folder, change, job, damaged, lambda _, same: same),
             previous=dataclasses.replace(previous, sound=sound, lost=lost),
             kept=[shard for shard in bare.shards if shard.number not in damaged],
-            resolve=functools.partial(_mend_columns, columns, run),
+            resolve=functools.partial(_repair_columns, columns, run),
         )
         worker = worker or functools.partial(_recorded_worker, len(unsound) > len(lost))
         # A stray may be the user's, so it is put aside, before a commit could delete it.
@@ -98,7 +99,7 @@ def repair(
     return result
 
 
-def _mend_columns(damaged: set[tuple[str, int]], run: Run, columns: ColumnChange) -> Manifest:
+def _repair_columns(damaged: set[tuple[str, int]], run: Run, columns: ColumnChange) -> Manifest:
     """Damaged files of annotated columns count as missing. Built-in stages compute them again."""
     for name, number in sorted(damaged):
         annotation, file = columns.manifest.annotations[name], columns.manifest.shards[number]
@@ -106,7 +107,7 @@ def _mend_columns(damaged: set[tuple[str, int]], run: Run, columns: ColumnChange
         columns.declare({name: dataclasses.replace(annotation, outdated=lost)})
         columns.record(name, {number: None})
 
-    def mend(name: str) -> None:
+    def recompute(name: str) -> None:
         now = columns.manifest
         shards = {n for of, n in damaged if of == name and name not in now.shards[n].annotations}
         if shards and (stage := _built_in_stage(now, name)):
@@ -114,11 +115,11 @@ def _mend_columns(damaged: set[tuple[str, int]], run: Run, columns: ColumnChange
                 columns.record(other, dict.fromkeys(shards))
             compute_columns(columns, stage, run, only=shards)
 
-    return columns.resolve(mend)
+    return columns.resolve(recompute)
 
 
 def _built_in_stage(manifest: Manifest, name: str) -> Stage | None:
-    """The one that made a column, if it can be made again just as it was."""
+    """Return the stage that made a column, if it can be made again just as it was."""
     options, makers = manifest.annotations[name].options, manifest.annotations.items()
     with contextlib.suppress(UsageError):  # its model is gone
         for stage in stages_for(options, manifest.job) if options else ():
@@ -139,7 +140,7 @@ def _recorded_worker(decodes: bool, job: Job) -> tuple[Decoder, tuple[Stage, ...
 
 
 def _sound_inputs(previous: Previous, number: int) -> set[str]:
-    """In a child process, because a damaged file can crash the library that reads it."""
+    """Read the shard in a child process, since a damaged file can crash its format's library."""
     decoder, folder = decoder_for(previous.job.kind), previous.folder
     read = functools.partial(sound_inputs, folder, previous.job, previous.receipts[number], decoder)
     found = set()
@@ -151,7 +152,7 @@ def _sound_inputs(previous: Previous, number: int) -> set[str]:
 
 
 def _unsound(previous: Previous, number: int, sound: set[str]) -> Iterator[Reference]:
-    """A damaged shard's inputs that must be decoded again."""
+    """Yield a damaged shard's inputs that must be decoded again."""
     try:
         references = as_records(plan.references(previous.folder, previous.job, number))
     except (FileNotFoundError, ValueError) as error:
@@ -166,7 +167,7 @@ def _unsound(previous: Previous, number: int, sound: set[str]) -> Iterator[Refer
 
 
 def _lost(job: Job, reference: Reference) -> tuple[str, str] | None:
-    """The input's key and the cause, if its files are no longer those that were planned."""
+    """Return the input's key and the cause, if its files are no longer those that were planned."""
     for file in reference.files():
         if file.mtime or job.kind == "convert":
             mtime = walk.stamp(file.source)[1]

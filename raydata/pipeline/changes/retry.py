@@ -27,7 +27,7 @@ def _is_transient(failures: pa.Table) -> pa.ChunkedArray:
 
 
 def split(folder: DatasetFolder, number: int, references: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """A shard's references that stay in it, and those to try again."""
+    """Return a shard's references that stay in it, and those to try again."""
     failures = folder.read_part(FAILURES, number)
     again = pc.is_in(references["key"], failures["key"].filter(_is_transient(failures)))
     return references.filter(pc.invert(again)), references.filter(again)
@@ -43,8 +43,8 @@ def forget_transient(old: DatasetFolder, new: DatasetFolder, receipt: Receipt) -
 
 
 def half_retried(unfinished: Manifest) -> list[Receipt]:
-    """Format version 1 retried in place. If that was killed, these shards still hold failures
-    that later shards answer for."""
+    """Return the shards that still hold failures which later shards answer for. Format version 1
+    retried in place, and left such shards if it was killed."""
     below = unfinished.job.retried_below
     return [shard for shard in unfinished.shards if shard.number < below and has_transient(shard)]
 

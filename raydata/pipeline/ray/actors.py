@@ -1,4 +1,4 @@
-"""The shard runner's steps as Ray Data actors, and the Arrow blocks that pass between them.
+"""These Ray Data actors run the shard runner's steps, and pass Arrow blocks between them.
 
 Ray may cut a block between any two rows, and cannot send the parts of a shard to one actor. So a
 shard travels as a block of one row, whose `entries` cell holds its record batches.
@@ -49,8 +49,8 @@ def _shard_block(work: Work, number: int, entries: Iterable[Entry], seconds: Sec
 
 
 class BuildShards:
-    """The only actor of a build with no stages, or of `annotate`. It takes shard numbers, and
-    does all their work."""
+    """This actor takes shard numbers and does all their work, for `annotate` or for a build with
+    no stages."""
 
     def __init__(self, work: ShardWork) -> None:
         self._runner = work.runner(_node())
@@ -61,7 +61,7 @@ class BuildShards:
 
 
 class DecodeShards:
-    """Takes shard numbers, and hands those shards to the first stage."""
+    """This actor takes shard numbers, and hands the decoded shards to the first stage."""
 
     def __init__(self, work: Work) -> None:
         self._work = work
@@ -75,7 +75,7 @@ class DecodeShards:
 
 
 class RunStage:
-    """Runs one stage. The actors of the last stage publish the shards."""
+    """This actor runs one stage. The actors of the last stage publish the shards."""
 
     def __init__(self, work: Work, step: int) -> None:
         self._work, self._step = work, step

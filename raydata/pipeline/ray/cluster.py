@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import logging
 import os
+import signal
 import socket
 import sys
 import threading
@@ -13,6 +14,9 @@ from typing import Any
 from raydata.core import storage
 from raydata.core.errors import RaydataError, UsageError, one_line
 
+_BACKEND_LOG_LEVEL = "RAY_BACKEND_LOG_LEVEL"
+_QUIET = {"ray": logging.ERROR, "ray.data": logging.CRITICAL}
+
 
 def connect(address: str | None = None, verbose: bool = False) -> None:
     """Unless connected, join the cluster at `address` or RAY_ADDRESS, or start a local Ray."""
@@ -20,9 +24,6 @@ def connect(address: str | None = None, verbose: bool = False) -> None:
 
     if ray.is_initialized():
         return
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if not verbose:  # Ray's C++ core logs an error for every actor that Ray Data starts
-        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     check_address(address)
     settings: dict[str, Any] = {} if verbose else {"logging_level": "ERROR", "log_to_driver": False}
@@ -32,7 +33,7 @@ def connect(address: str | None = None, verbose: bool = False) -> None:
     importing = threading.Thread(target=importlib.import_module, args=("ray.data",))
     importing.start()
     try:
-        with contextlib.nullcontext() if verbose else _muted():
+        with contextlib.nullcontext() if verbose else _quiet_start():
             ray.init(address, **settings)
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"Cannot join Ray at {address} ({one_line(error)}).") from error
@@ -41,16 +42,33 @@ def connect(address: str | None = None, verbose: bool = False) -> None:
 
 
 @contextlib.contextmanager
-def _muted() -> Iterator[None]:
-    """Ray's C++ core writes straight to the descriptor, if only to say that it will be quiet."""
-    saved = os.dup(2)
-    try:
+def _quiet_start() -> Iterator[None]:
+    """Silence the Ray that is being started, and leave this process's own settings as they were.
+
+    Ray's C++ core logs an error for every actor that Ray Data starts. It also writes straight to
+    the descriptor, if only to say that it will be quiet.
+    """
+    with contextlib.ExitStack() as undo:
+        if _BACKEND_LOG_LEVEL not in os.environ:
+            os.environ[_BACKEND_LOG_LEVEL] = "fatal"
+            undo.callback(os.environ.pop, _BACKEND_LOG_LEVEL)
+        undo.enter_context(_log_level("ray", logging.ERROR))
+        undo.callback(os.close, saved := os.dup(2))
+        undo.callback(os.dup2, saved, 2)
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
         yield
+
+
+@contextlib.contextmanager
+def _log_level(name: str, level: int) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        yield
     finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+        logger.setLevel(before)
 
 
 def is_connected() -> bool:
@@ -58,7 +76,7 @@ def is_connected() -> bool:
 
 
 def check_address(address: str) -> None:
-    """Ray itself keeps trying a wrong address for minutes."""
+    """Refuse an address that cannot work, which Ray itself would keep trying for minutes."""
     if address.startswith("ray://"):
         raise UsageError(
             f"Ray Client ({address}) cannot run Ray Data: use `ray job submit`, or run this on "
@@ -74,24 +92,33 @@ def check_address(address: str) -> None:
 
 @contextlib.contextmanager
 def session(address: str | None, verbose: bool) -> Iterator[None]:
-    """Ray for one run. A connection that the user made stays as it is."""
+    """Connect to Ray for one run. A connection that the user made stays as it is."""
+    with contextlib.ExitStack() as undo:
+        if not is_connected():
+            undo.enter_context(_own_connection(address, verbose))
+        importlib.import_module("ray.data")  # which sets its logger's level
+        for name, level in () if verbose else _QUIET.items():
+            undo.enter_context(_log_level(name, level))
+        yield
+
+
+@contextlib.contextmanager
+def _own_connection(address: str | None, verbose: bool) -> Iterator[None]:
+    """Connect, and afterwards take back the variables and the signal handler that Ray has set."""
     import ray
 
-    ours = not ray.is_initialized()
-    logger = logging.getLogger("ray.data")
-    level = logger.level
+    before, on_term = dict(os.environ), signal.getsignal(signal.SIGTERM)
+    connect(address, verbose)
+    changed = [name for name, value in os.environ.items() if before.get(name) != value]
     try:
-        connect(address, verbose)
-        import ray.data  # which sets the logger's level
-
-        level = logger.level
-        if not verbose:
-            logger.setLevel(logging.CRITICAL)
         yield
     finally:
-        logger.setLevel(level)
-        if ours:
-            ray.shutdown()
+        ray.shutdown()
+        for name in changed:
+            os.environ.pop(name, None)
+        os.environ.update({name: before[name] for name in changed if name in before})
+        if on_term is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)
 
 
 def check_visible(paths: list[str]) -> None:

@@ -36,7 +36,7 @@ class Pool:
     queues: bool = True  # not where shards are uneven: a long one would wait behind another
 
     def arguments(self, shards: int) -> dict[str, Any]:
-        """For `map_batches`."""
+        """Return the pool's arguments for `map_batches`."""
         at_once = min(self.at_once, -(-shards // self.first))
         # A queued shard hides the driver's latency, but must not wait while another actor idles.
         queued = 1 if self.queues and at_once == 1 and shards >= 4 * self.first else 0
@@ -56,7 +56,7 @@ class Pool:
 
 
 def _pools(work: ShardWork, shards: int, workers: int | None) -> list[Pool]:
-    """A build's decoders, then each stage. They start within the resources that there are now."""
+    """Size the pool of decoders and that of each stage, to start within today's resources."""
     total = ray.cluster_resources()
     cpus, gpus = total.get("CPU", 0), total.get("GPU", 0)
     most = min(workers or shards, shards)
@@ -112,7 +112,7 @@ def on_ray(
 
 @contextlib.contextmanager
 def _explaining_waits(work: ShardWork, pools: list[Pool]) -> Iterator[threading.Event]:
-    """Say what a pool waits for. Yields an event to set once shards pass through every pool."""
+    """Say what a pool waits for, and yield an event to set once shards pass through every pool."""
     reported, ended, start = threading.Event(), threading.Event(), time.monotonic()
 
     def waiting() -> str | None:
