@@ -1,4 +1,4 @@
-"""A parser whose flags come from the option groups, so that each default stands once."""
+"""The parser's flags come from the option groups, so that each default stands once."""
 
 import argparse
 import dataclasses
@@ -31,6 +31,7 @@ def add_options(
         metavar = rules.get("metavar") or "|".join(rules.get("choices", ()))
         section.add_argument(
             flag(field.name),
+            action="append" if rules.get("repeated") else "store",
             type=rules["kind"] if rules["kind"] in (int, float) else str,
             metavar=metavar or {int: "N", float: "X"}.get(rules["kind"], "TEXT"),
             help=text if field.default is None else f"{text} (default: {field.default})",

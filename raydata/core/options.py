@@ -1,4 +1,4 @@
-"""Every option, its default and its check. The command, the API and the manifest share them."""
+"""An option is declared once, as a field. The command, the API and the manifest share it."""
 
 import dataclasses
 import difflib
@@ -16,15 +16,22 @@ G = TypeVar("G", bound="Options")
 
 
 def option(default: Any, help: str, kind: type | None = None, **rules: Any) -> Any:
-    """Declare an option. `rules`: choices, low, high, metavar, and `tuning` for those
-    that do not change the rows, which may differ when a run resumes."""
+    """Declare an option. Its flag, its help, its check and its place in the manifest follow.
+
+    The `rules` are:
+        choices, low, high: the values that it takes.
+        metavar, repeated: how its flag is shown, and whether it may be given several times.
+        tuning: it does not change the rows, so it may differ when a run resumes.
+        recorded: False keeps it out of the manifest, and "if set" records it only when it is not
+            at its default. A new option needs one of these, so that released datasets still match.
+    """
     kind = kind or type(default)
     return dataclasses.field(default=default, metadata={"help": help, "kind": kind, **rules})
 
 
 @dataclass(frozen=True)
 class Options:
-    """A group of options that checks itself once."""
+    """A group of options checks itself once, when it is made. `--help` shows its first sentence."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -44,12 +51,14 @@ class Options:
         return cls(**{f.name: values[f.name] for f in dataclasses.fields(cls) if f.name in values})
 
     def recorded(self, tuning: bool = False) -> dict[str, Any]:
-        """The options that decide the rows, or else the `tuning` ones, as JSON holds them."""
-        names = [
-            f.name for f in dataclasses.fields(self) if f.metadata.get("tuning", False) == tuning
-        ]
-        values = {name: getattr(self, name) for name in names}
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+        """Return the options that decide the rows, or else the `tuning` ones, for a manifest."""
+        values = {}
+        for field in dataclasses.fields(self):
+            value, rule = getattr(self, field.name), field.metadata.get("recorded", True)
+            is_wanted = value != field.default if rule == "if set" else rule
+            if is_wanted and field.metadata.get("tuning", False) == tuning:
+                values[field.name] = list(value) if isinstance(value, tuple) else value
+        return values
 
 
 def refuse_unknown(values: Mapping[str, Any], groups: Iterable[type[Options]]) -> None:
@@ -81,8 +90,10 @@ def _checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:
             span = span if low > -math.inf else ""
             raise UsageError(f"{opt(name)} must be {noun}{span}, not {value!r}.")
         return kind(value)
+    if kind is bool and value in (None, False, True):
+        return bool(value)
     if kind in (bool, str) and not isinstance(value, kind):
-        raise UsageError(f"{name} must be a {kind.__name__}, not {value!r}.")
+        raise UsageError(f"{opt(name)} must be a {kind.__name__}, not {value!r}.")
     return value
 
 

@@ -15,7 +15,7 @@ from raydata.decoders.fetch import Fetched
 from raydata.media import geometry, image
 from raydata.media.encode import encode
 from raydata.media.pixels import CHANNELS
-from raydata.sources.metadata.sidecars import CAPTION_FILE
+from raydata.sources.listing import CAPTION_FILE
 
 # Between calls of the kernel, Python runs from a cold cache. A batch pays for that once.
 _BATCH_FILES = 16

@@ -15,7 +15,7 @@ from raydata.core.records import Reference, Row
 from raydata.decoders.fetch import Fetched
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import geometry, image, privacy
-from raydata.sources.tables.union import BOXES, HASH
+from raydata.sources.tables.roles import BOXES, HASH
 from raydata.web.download import Downloader
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by their digests' digits

@@ -24,8 +24,7 @@ from raydata.decoders.decoder import Decoder, caption_text
 from raydata.decoders.fetch import Fetched
 from raydata.media.footage import Footage, FrameFolder, VideoFile
 from raydata.media.video import Scan
-from raydata.sources.listing import NAME, video_numbers
-from raydata.sources.metadata.sidecars import CAPTION_FILE
+from raydata.sources.listing import CAPTION_FILE, NAME, video_numbers
 from raydata.sources.tables.roles import END, START
 from raydata.sources.videos import FRAMES
 

@@ -105,6 +105,10 @@ class Request:
 
     @functools.cached_property
     def listing(self) -> Listing:
+        if self.source.listing_version == 1:
+            from raydata.sources import version_1  # which imports every source
+
+            return version_1.scan(self.source, self.layout)
         return self.source.scan(self.layout)
 
     @functools.cached_property
@@ -123,7 +127,6 @@ class Request:
             kernel=self.kernel,
             listing_version=self.source.listing_version,
             interpretation=listing.interpretation,
-            warnings=listing.warnings,
             ledger=listing.ledger,
         )
 

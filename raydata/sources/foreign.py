@@ -101,13 +101,13 @@ class Img2Dataset(_Foreign):
             tables=[[file.source, file.size, file.mtime] for file in listed],
         )
 
-    def _shard(self, file: walk.Found, files: dict[str, walk.Found]) -> pa.Table:
+    def _shard(self, file: walk.ListedFile, files: dict[str, walk.ListedFile]) -> pa.Table:
         table, number = Table(file.source, ["status"]), walk.stem(file.name)
         inline = next((name for name in _IMAGES if name in table.schema.names), None)
         names = [name for name in table.schema.names if name != inline]
         batches = [batch.select(names) for batch in table.batches(names)]
         rows = pa.concat_tables(batches) if batches else table.schema.empty_table().select(names)
-        members: dict[str, walk.Found] = {}
+        members: dict[str, walk.ListedFile] = {}
         if tar := files.get(f"{number}.tar"):
             for name, size, inside in archives.members(tar.source):
                 members[f"{number}/{name}"] = tar._replace(size=size, inside=inside)

@@ -1,4 +1,4 @@
-"""What every source gives: references to its inputs, in order."""
+"""Every source gives a listing: references to its inputs, in order."""
 
 import copy
 import dataclasses
@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from raydata.columns import BOX_LABELS, Columns, LabelSet, Number, Value, for_field
 from raydata.core import seeds
-from raydata.core.errors import BadInput, UsageError, opt
+from raydata.core.errors import BadInput, UsageError
 from raydata.core.ledger import Ledger
+from raydata.core.records import GIVEN_BY as GIVEN_BY
 from raydata.core.records import File, Reference
 from raydata.sources.shuffle import shuffled
 from raydata.store.job import LISTING_VERSION
@@ -39,7 +40,7 @@ NAME = "__name"  # a video's key, before a list can repeat it, or its URL
 NUMBER, CLASS_NAMES, BOX_NAMES = "__number", "__class_names", "__box_names"
 # Four numbers for each box, and a description of the picture that they were drawn on.
 BOX_CORNERS, BOX_FRAME = "__box_corners", "__box_frame"
-GIVEN_BY = "__given_by"  # the file that gave an input's labels, to name when they change
+CAPTION_FILE = "__caption"  # the companion that holds an input's caption
 _RESERVED = {
     *REFERENCE.names,
     *("shard", "label", "caption", "url", "sha256", "exif", "image", "mask", "clip", "names"),
@@ -49,12 +50,12 @@ _RESERVED = {
 
 
 def carried_name(name: str) -> str:
-    """The name under which a column of the user's is stored."""
+    """Return the name under which a column of the user's is stored."""
     return f"table_{name}" if name in _RESERVED or name.startswith(PRIVATE) else name
 
 
 def carried_names(names: Collection[str], taken: Collection[str] = ()) -> dict[str, str]:
-    """As `carried_name`, but no two columns get one name, and none gets one that is `taken`."""
+    """Return each column's `carried_name`, changed if another has it or it is `taken`."""
     stored: dict[str, str] = {}
     for name in names:
         new = carried_name(name)
@@ -69,7 +70,7 @@ def carried_fields(schema: pa.Schema) -> list[pa.Field]:
 
 
 def carried_columns(schema: pa.Schema) -> Columns:
-    """The columns that pass from labelled references to their rows."""
+    """Return the columns that pass from labelled references to their rows."""
     columns = {f.name: for_field(f, tensors=False) for f in carried_fields(schema)}
     if NUMBER in schema.names:
         columns["label"] = Number(schema.field(NUMBER).type)
@@ -79,7 +80,7 @@ def carried_columns(schema: pa.Schema) -> Columns:
 
 
 def reference_table(columns: Mapping[str, Any]) -> pa.Table:
-    """`columns`, with nulls for the bookkeeping that they do not give."""
+    """Make references of `columns`, with nulls for the bookkeeping that they do not give."""
     count = len(columns["key"])
     fixed = {
         f.name: _typed(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type)
@@ -95,7 +96,7 @@ def _typed(values: Any, kind: pa.DataType) -> pa.Array:
 
 
 def as_records(table: pa.Table) -> list[Reference]:
-    """The rows of a table of references."""
+    """Return the rows of a table of references."""
     columns = table.to_pydict()
     files = map(File.from_plan, *(columns[name] for name in ("source", "size", "mtime", "inside")))
     references = list(map(Reference, columns["key"], files))
@@ -112,7 +113,7 @@ def as_records(table: pa.Table) -> list[Reference]:
 
 
 def labelled(references: pa.Table, classes: list[str]) -> pa.Table:
-    """With the labels that their class names have among `classes`."""
+    """Add the labels that the references' class names have among `classes`."""
     known, names = pa.array(classes, pa.string()), references.column_names
     if BOX_NAMES in names:
         references = references.append_column(BOX_LABELS, _indices(references[BOX_NAMES], known))
@@ -126,13 +127,13 @@ def labelled(references: pa.Table, classes: list[str]) -> pa.Table:
 
 
 def video_names(references: pa.Table) -> pa.ChunkedArray:
-    """The same for all the spans of one video, and the key of any other input."""
+    """Return a name that all the spans of one video share, and the key of any other input."""
     has_videos = NAME in references.column_names
     return pc.coalesce(references[NAME if has_videos else "key"], references["key"])
 
 
 def video_numbers(references: pa.Table) -> np.ndarray:
-    """Which video each reference is a span of, counted as they first appear."""
+    """Return which video each reference is a span of, counted as they first appear."""
     names = video_names(references).cast(pa.large_string()).combine_chunks()
     return names.dictionary_encode().indices.to_numpy()
 
@@ -155,11 +156,8 @@ class Listing(ABC):
     passed_over: dict[str, int] = field(default_factory=dict)
     tables: list[list[Any]] = field(default_factory=list)  # path, size and time of each
     options: dict[str, Any] = field(default_factory=dict)  # recorded beside the user's
-    types: dict[str, Value] = field(
-        default_factory=dict
-    )  # of the columns that are splits or groups
+    types: dict[str, Value] = field(default_factory=dict)  # of the columns of splits and groups
     interpretation: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
 
     @property
@@ -167,7 +165,7 @@ class Listing(ABC):
     def schema(self) -> pa.Schema: ...
 
     def typed(self, columns: Columns) -> Columns:
-        """`columns`, among which splits and groups have their own types."""
+        """Give the splits and groups among `columns` their own types."""
         own = {
             n: dataclasses.replace(k, arrow_type=columns[n].arrow_type)
             for n, k in self.types.items()
@@ -176,24 +174,25 @@ class Listing(ABC):
 
     @abstractmethod
     def references(self, start: int = 0) -> Iterator[pa.Table]:
-        """`start` is the first key, where keys are positions."""
+        """Yield the references. Where keys are positions, `start` is the first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileListing(Listing):
-    """Inputs that were found by walking folders, held in memory."""
+    """These inputs were found by walking folders, and are held in memory."""
 
     table: pa.Table
-    list_file: str | None = None  # stands for GIVEN_BY under reading 1
+    list_file: str | None = None  # stands for GIVEN_BY where the references lack that
 
     @property
     def schema(self) -> pa.Schema:
         return self.table.schema
 
-    def arranged(self, layout: Layout, listing_version: int = LISTING_VERSION) -> "FileListing":
+    def arranged(self, layout: Layout, by: str | None = None) -> "FileListing":
+        """Apply `--shuffle`, which hashes the column `by` or else the video, and `--limit`."""
         table = self.table
         if layout.shuffle is not None:
-            names = video_names(table) if listing_version > 1 else table["key"]
+            names = table[by] if by else video_names(table)
             draws = (seeds.hashed(layout.shuffle, name) for name in names.to_pylist())
             table = table.take(np.argsort(np.fromiter(draws, np.uint64), kind="stable"))
         return dataclasses.replace(self, table=table.slice(0, layout.limit))
@@ -204,7 +203,7 @@ class FileListing(Listing):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamedListing(Listing):
-    """Inputs that are rows of `tables`, too many to hold. The files stand for their rows."""
+    """These inputs are rows of `tables`, too many to hold. The files stand for their rows."""
 
     columns: pa.Schema
     layout: Layout
@@ -227,7 +226,7 @@ class StreamedListing(Listing):
 
 
 class Source(ABC):
-    """Something that can list its inputs."""
+    """A source lists its inputs."""
 
     kind: str  # names its decoder, in `decoders.decoder`
     paths: list[str]
@@ -238,7 +237,7 @@ class Source(ABC):
     def scan(self, layout: Layout) -> Listing: ...
 
     def defaults(self) -> dict[str, Any]:
-        """Options that follow from the source, unless the user gives them."""
+        """Return the options that follow from the source, unless the user gives them."""
         return {}
 
     def check_options(self, options: Mapping[str, Any]) -> None:
@@ -246,19 +245,10 @@ class Source(ABC):
         return
 
     def under(self, listing_version: int) -> Self:
-        """This source, read as a dataset's first inputs were."""
+        """Return this source, listed as a dataset's first inputs were."""
         source = copy.copy(self)
         source.listing_version = listing_version
         return source
-
-    def check_reading(self, options: Mapping[str, Any]) -> None:
-        """Refuse those of `options` that are given, unless the reading knows them."""
-        given = [name for name, value in options.items() if value is not None]
-        if given and self.listing_version == 1:
-            raise UsageError(
-                f"An earlier raydata, which had no {opt(given[0])}, built this dataset; use "
-                f"{opt('overwrite')} to replace it, or another {opt('out')}."
-            )
 
 
 def given_paths(paths: tuple[Any, ...], noun: str) -> list[Any]:

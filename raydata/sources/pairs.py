@@ -1,34 +1,24 @@
-"""A folder of images, and a folder of their masks or other targets."""
+"""`PairFolders` lists a folder of images, and a folder of their masks or other targets."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from raydata.core import storage
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError, opt
-from raydata.sources.files import suffixes, walk
-from raydata.sources.folders import (
-    Classes,
-    Entry,
-    FolderSource,
-    Lists,
-    OtherFiles,
-    entries,
-    with_suffix,
-)
-from raydata.sources.listing import Listing
-from raydata.sources.metadata.inputs import kind_of
-from raydata.sources.metadata.sidecars import companions
-from raydata.sources.metadata.voc_lists import apply_voc_lists
-from raydata.store.layout import Layout
+from raydata.sources.files import archives, suffixes, walk
+from raydata.sources.files.entries import Entry, entries
+from raydata.sources.folders import FolderSource, with_suffix
+from raydata.sources.metadata.inputs import Inputs, companions, kind_of
+from raydata.sources.options import Classes, Lists, PairOptions
 
 MASK_FILE = "__mask"  # or any other target
 _ARRAYS = {".npy", ".pfm"}  # depth maps, where a folder has no pictures
 
 
 class Naming(NamedTuple):
-    """What ends the name of an image, and what may end that of its mask instead."""
+    """A naming is what ends an image's name, and what may end that of its mask instead."""
 
     image: str
     masks: tuple[str, ...]
@@ -38,7 +28,7 @@ class Naming(NamedTuple):
         return stem[: len(stem) - len(self.image)]
 
 
-_USUAL = Naming("", ("", "_mask"))  # Pascal VOC's and Carvana's
+USUAL = Naming("", ("", "_mask"))  # Pascal VOC's and Carvana's
 _CITYSCAPES = Naming("_leftImg8bit", ("_gtFine_labelIds", "_gtCoarse_labelIds"))
 
 
@@ -51,9 +41,10 @@ class PairFolders(FolderSource):
     """
 
     kind = "pairs"
-    noun = "images"
+    options: PairOptions
+    option_group = PairOptions
 
-    @public
+    @implemented_by(FolderSource.__init__)
     def __init__(
         self,
         images: storage.PathLike,
@@ -70,30 +61,17 @@ class PairFolders(FolderSource):
         group_col: str | None = None,
         split_col: str | None = None,
         label_type: str | None = None,
-    ) -> None:
-        super().__init__(
-            images,
-            masks,
-            classes=classes,
-            list=list,
-            class_depth=class_depth,
-            path_col=path_col,
-            label_col=label_col,
-            caption_col=caption_col,
-            group_col=group_col,
-            split_col=split_col,
-            label_type=label_type,
-        )
-        self._image_suffix, self._mask_suffix = image_suffix, mask_suffix
+    ) -> None: ...
 
-    def scan(self, layout: Layout) -> Listing:
-        self.check_reading({"image_suffix": self._image_suffix})
-        others = OtherFiles()
-        images, masks, naming = self._files(others)
+    def find(
+        self, inputs: Inputs, members: walk.Members = archives.members, usual: Naming | None = None
+    ) -> None:
+        """Pair the files. The `usual` naming holds where the user gives no suffix."""
+        images, masks, naming = self._files(inputs, members, usual)
         by_name: defaultdict[str, list[Entry]] = defaultdict(list)
         for mask in masks:
             by_name[_name(mask)].append(mask)
-        paired: dict[str, walk.Found] = {}
+        paired: dict[str, walk.ListedFile] = {}
         wanted: set[str] = set()
 
         def with_masks() -> Iterator[Entry]:
@@ -107,8 +85,9 @@ class PairFolders(FolderSource):
                     paired[image.key] = (exact or found)[0].file
                 yield image._replace(file=image.file._replace(problem=problem))
 
-        are_cities = naming.image == _CITYSCAPES.image
-        inputs = self._inputs(with_masks(), others, class_depth=0 if are_cities else None)
+        self.take(inputs, with_masks())
+        if naming.image == _CITYSCAPES.image:  # its folders are cities
+            inputs.class_depth = 0
         if not wanted:
             raise UsageError(
                 f"No mask is named like an image ({min(images).key}, {min(masks).key}); give "
@@ -118,19 +97,19 @@ class PairFolders(FolderSource):
             inputs.interpretation["masks"] = "Cityscapes' labelIds (--mask-suffix chooses others)"
         inputs.passed_over["masks without an image"] = len(masks) - len(wanted)
         inputs.set(MASK_FILE, companions([paired.get(key) for key in inputs.keys]))
-        if self.listing_version > 1:
-            apply_voc_lists(inputs, self.paths[0], "Segmentation")
-        self._describe(inputs)
-        return self._listing(inputs).arranged(layout)
 
-    def _files(self, others: OtherFiles) -> tuple[list[Entry], list[Entry], Naming]:
+    def _files(
+        self, inputs: Inputs, members: walk.Members, usual: Naming | None
+    ) -> tuple[list[Entry], list[Entry], Naming]:
         image_path, mask_path = self.paths
         rest: list[Entry] = []
-        images = list(
-            with_suffix(entries([image_path], self._members), suffixes.IMAGES, others.add)
+        images = [*with_suffix(entries([image_path], members), suffixes.IMAGES, inputs.pass_over)]
+        masks = [*with_suffix(entries([mask_path], members), suffixes.IMAGES, rest.append)]
+        usual, given = usual or _usual_naming(images, masks), self.options
+        naming = Naming(
+            usual.image if given.image_suffix is None else given.image_suffix,
+            usual.masks if given.mask_suffix is None else (given.mask_suffix,),
         )
-        masks = list(with_suffix(entries([mask_path], self._members), suffixes.IMAGES, rest.append))
-        naming = self._naming(images, masks)
         if image_path == mask_path:  # then only the suffixes tell them apart
             endings = tuple(suffix.casefold() for suffix in naming.masks if suffix)
             is_bare = bool(naming.image) and "" in naming.masks
@@ -143,13 +122,13 @@ class PairFolders(FolderSource):
         # One folder may also lie inside the other.
         is_inside = image_path.startswith(mask_path + "/")
         inner, outer = (images, masks) if is_inside else (masks, images)
-        taken = {entry.file[1:] for entry in inner}
-        outer[:] = [entry for entry in outer if entry.file[1:] not in taken]
+        taken = {entry.file.place for entry in inner}
+        outer[:] = [entry for entry in outer if entry.file.place not in taken]
         if not masks:
             masks = [entry for entry in rest if walk.suffix(entry.key) in _ARRAYS]
             rest = [entry for entry in rest if walk.suffix(entry.key) not in _ARRAYS]
         if image_path != mask_path:
-            others.counts.update(kind_of(entry.key) for entry in rest)
+            inputs.passed_over.update(kind_of(entry.key) for entry in rest)
         if images and not masks:
             raise UsageError(f"Found no masks in {mask_path}.")
         named = [image for image in images if _ends_with(image, naming.image)]
@@ -158,18 +137,14 @@ class PairFolders(FolderSource):
                 f"No image's name ends with {opt('image_suffix')} {naming.image}, as in "
                 f"{min(images).key}."
             )
-        others.counts["images without the suffix"] = len(images) - len(named)
+        inputs.passed_over["images without the suffix"] = len(images) - len(named)
         return named, masks, naming
 
-    def _naming(self, images: list[Entry], masks: list[Entry]) -> Naming:
-        image, usual = self._image_suffix, _USUAL
-        is_city = self.listing_version > 1 and any(_CITYSCAPES.image + "." in i.key for i in images)
-        if is_city and any("_gtFine_" in mask.key or "_gtCoarse_" in mask.key for mask in masks):
-            usual = _CITYSCAPES
-        return Naming(
-            usual.image if image is None else image,
-            usual.masks if self._mask_suffix is None else (self._mask_suffix,),
-        )
+
+def _usual_naming(images: list[Entry], masks: list[Entry]) -> Naming:
+    is_city = any(f"{_CITYSCAPES.image}." in image.key for image in images)
+    has_labels = is_city and any("_gtFine_" in m.key or "_gtCoarse_" in m.key for m in masks)
+    return _CITYSCAPES if has_labels else USUAL
 
 
 def _problem(names: list[str], masks: list[Entry]) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
-"""Tables of the URLs of images or videos, or of image bytes, with captions."""
+"""`UrlTable` lists tables of the URLs of images or videos, or of image bytes."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,39 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.core import storage
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError, opt
+from raydata.core.ledger import Ledger
 from raydata.core.options import Clips, Screening
+from raydata.core.records import Member
+from raydata.sources import splits
 from raydata.sources.files import walk
-from raydata.sources.listing import (
-    NAME,
-    Listing,
-    Source,
-    StreamedListing,
-    given_paths,
-    reference_table,
-)
+from raydata.sources.listing import NAME, Source, StreamedListing, given_paths, reference_table
+from raydata.sources.options import Names as Names
+from raydata.sources.options import UrlOptions
 from raydata.sources.tables import read
 from raydata.sources.tables.cells import PROBLEM
-from raydata.sources.tables.labels import check_label_type
-from raydata.sources.tables.union import Named, Union
+from raydata.sources.tables.interpret import Interpreter, Part, finished, spans_origin
+from raydata.sources.tables.read import MissingColumn, Table, find_column, no_column
+from raydata.sources.tables.roles import BOXES, CAPTION, HASH, LABEL, SPAN_COLUMNS, find_roles
+from raydata.sources.tables.streamed_labels import StreamedLabels
 from raydata.store.layout import Layout
 
 FROM_TABLE = "__from_table"
-Names = str | Sequence[str] | None
+_URL = ("url", "image_url", "img_url", "link")
+_VIDEO_URL = ("url", "video_url", "content_url", "link", "video_link", "video")
+_TEXTS = ("source", "url", CAPTION, HASH)
+_PLACE = {"source": pa.string(), "mtime": pa.int64(), "inside": pa.string()}
+_ADVICE = (
+    f"; name the one that holds the links with {opt('url_col')}, or give {opt('column_names')}"
+)
+Tables = dict[walk.ListedFile, Table]
+
+
+def _initialise(source: "UrlTable", *paths: Any, **options: Any) -> None:
+    source.options = UrlOptions(**options)
+    source.paths = [storage.locate(path) for path in given_paths(paths, "table")]
+    source.kind = "video-urls" if source.options.videos else "urls"
 
 
 class UrlTable(Source):
@@ -52,8 +65,9 @@ class UrlTable(Source):
     """
 
     kind = "urls"
+    options: UrlOptions
 
-    @public
+    @implemented_by(_initialise)
     def __init__(
         self,
         *paths: storage.PathLike,
@@ -70,79 +84,180 @@ class UrlTable(Source):
         split_col: str | None = None,
         videos: bool = False,
         no_spans: bool = False,
-    ) -> None:
-        if videos and (image_col or bbox_col):
-            name = "image_col" if image_col else "bbox_col"
-            raise UsageError(f"{opt(name)} is for images, so it does not go with {opt('videos')}.")
-        if no_spans and not videos:
-            raise UsageError(f"{opt('no_spans')} goes with {opt('videos')}.")
-        self._videos, self._spans = videos, videos and not no_spans
-        if videos:
-            self.kind = "video-urls"
-        self.paths = [storage.locate(path) for path in given_paths(paths, "table")]
-        self._named = Named(
-            url_col=url_col,
-            caption_col=caption_col,
-            image_col=image_col,
-            label_col=label_col,
-            hash_col=hash_col,
-            bbox_col=bbox_col,
-            keep_cols=_names(keep_cols),
-            column_names=_names(column_names),
-            label_type=check_label_type(label_type),
-            group_col=group_col,
-            split_col=split_col,
-        )
+    ) -> None: ...
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if named := state.pop("_named", None):  # as 76313e1 pickled the options
+            videos, spans = state.pop("_videos"), state.pop("_spans")
+            no_spans = videos and not spans
+            state["options"] = UrlOptions(**vars(named), videos=videos, no_spans=no_spans)
+        vars(self).update(state)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        for field in dataclasses.fields(Screening if self._videos else Clips):
+        videos = self.options.videos
+        for field in dataclasses.fields(Screening if videos else Clips):
             if field.name in options:
-                how = "is for images, so it does not go with" if self._videos else "goes with"
+                how = "is for images, so it does not go with" if videos else "goes with"
                 raise UsageError(f"{opt(field.name)} {how} {opt('videos')}.")
 
-    def scan(self, layout: Layout) -> Listing:
-        if self._named.image_col and layout.shuffle is not None:
+    def scan(self, layout: Layout) -> StreamedListing:
+        tables = self.open_tables(layout)
+        parts = {table.uri: self.part_of(table) for table in tables.values()}
+        interpreter = Interpreter(
+            list(parts.values()), self.options, next(iter(parts)), splits.of_files(parts)
+        )
+        types, labels = interpreter.arrow_types, self._labels(tables, parts)
+        interpretation = {}
+        if timed := [part.roles for part in parts.values() if SPAN_COLUMNS.keys() & part.roles]:
+            interpretation["spans"] = spans_origin(timed[0])
+        if interpreter.split or interpreter.split_of:
+            column = interpreter.split
+            interpretation["splits"] = f"the column {column}" if column else "the tables' names"
+        if interpreter.group:
+            interpretation["groups"] = f"the column {interpreter.group}"
+        if labels:
+            interpretation["labels"] = labels.origin
+
+        def batches(uri: str) -> Iterator[pa.Table]:
+            for rows in interpreter.batches(parts[uri]):
+                yield labels.applied(rows, uri) if labels else rows
+
+        if labels:
+            split = {splits.SPLIT: types.pop(splits.SPLIT)} if interpreter.split_of else {}
+            types |= {labels.field.name: labels.field.type, **split}
+        return dataclasses.replace(
+            self.listing(tables, types, batches, finished, layout),
+            classes=labels.classes if labels else [],
+            types=interpreter.types,
+            interpretation=interpretation,
+            ledger=Ledger(labels.ledger if labels else ()),
+        )
+
+    def open_tables(self, layout: Layout) -> Tables:
+        if self.options.image_col and layout.shuffle is not None:
             raise UsageError(
                 f"{opt('image_col')} reads tables in order: build without {opt('shuffle')}, then "
                 "use `raydata convert --shuffle`."
             )
-        options = dataclasses.asdict(self._named)
-        self.check_reading({n: options[n] for n in ("label_type", "group_col", "split_col")})
-        union = Union(self._files(), self._named, self.listing_version, self._videos, self._spans)
-        by_source = {part.file.source: part for part in union.parts}
+        files = list({file.source: file for path in self.paths for file in _files(path)}.values())
+        first, *_ = tables = storage.in_parallel(self._open, files)
+        named = [name for key, name in vars(self.options).items() if key.endswith("_col") and name]
+        for name in [*named, *(self.options.keep_cols or ())]:
+            if not any(find_column(table.schema.names, [name]) for table in tables):
+                raise no_column(first.uri, name, first.schema)
+        return dict(zip(files, tables, strict=True))
+
+    def _open(self, file: walk.ListedFile) -> Table:
+        options = self.options
+        given, usual = options.image_col or options.url_col, _VIDEO_URL if options.videos else _URL
+        main, advice = ([given], "") if given else (usual, _ADVICE)
+        try:
+            table = Table(file.source, main, options.column_names, advice)
+        except MissingColumn as error:
+            if image := next((f.name for f in error.schema if _holds_bytes(f.type)), None):
+                advice = f"; if {image!r} holds the images, give {opt('image_col')} {image}"
+                raise no_column(file.source, main[0], error.schema, advice) from None
+            raise
+        kind = table.schema.field(table.main).type
+        if options.image_col and not (table.is_parquet and _holds_bytes(kind)):
+            raise UsageError(
+                f"{opt('image_col')} needs a Parquet column of bytes, and {table.main!r} is {kind}."
+            )
+        return table
+
+    def part_of(self, table: Table, labels: tuple[str, ...] = ("label", "labels")) -> Part:
+        """Give a table's columns their roles. Those of `labels` count only beside image bytes."""
+        options, names, embedded = self.options, table.schema.names, bool(self.options.image_col)
+        usual = {
+            **({"url": _URL} if embedded else {}),
+            CAPTION: ("caption", "text", "alt_text"),
+            LABEL: labels if embedded else (),
+            HASH: (),
+            BOXES: (),
+            **(SPAN_COLUMNS if options.videos and not options.no_spans else {}),
+        }
+        named = {
+            "url": options.url_col,
+            CAPTION: options.caption_col,
+            LABEL: options.label_col,
+            HASH: options.hash_col,
+            BOXES: options.bbox_col,
+        }
+        roles = ({} if embedded else {"source": table.main}) | find_roles(names, usual, named)
+        used = {table.main, *(name for role, name in roles.items() if role not in (HASH, BOXES))}
+        kept = names if options.keep_cols is None else _among(names, *options.keep_cols)
+        needed = _among(names, options.group_col, options.split_col)
+        return Part.streamed(table, roles, [name for name in kept if name not in used] + needed)
+
+    def _labels(self, tables: Tables, parts: Mapping[str, Part]) -> StreamedLabels | None:
+        columns = {t: name for t in tables.values() if (name := parts[t.uri].roles.get(LABEL))}
+        if self.options.label_type and not columns:
+            raise UsageError(
+                f"{opt('label_type')} needs labels: name their column with {opt('label_col')}."
+            )
+        return StreamedLabels(columns, self.options.label_type) if columns else None
+
+    def listing(
+        self,
+        tables: Tables,
+        types: dict[str, pa.DataType],
+        batches: Callable[[str], Iterable[pa.Table]],
+        finish: Callable[[pa.Table, pa.Schema, str], pa.Table],
+        layout: Layout,
+    ) -> StreamedListing:
+        """List the `batches` of each table, once `finish` has given them these columns."""
+        embedded, videos = self.options.image_col, self.options.videos
+        types = {n: pa.string() if n in _TEXTS else kind for n, kind in types.items() if n != LABEL}
+        schema = pa.schema(types | _PLACE if embedded else types)
+        files = {file.source: file for file in tables}
 
         def read(sources: list[str], position: int) -> Iterator[pa.Table]:
-            for source in sources:
-                for rows in union.rows(by_source[source]):
-                    yield _references(rows, position, self._videos)
+            for file in map(files.__getitem__, sources):
+                start = 0
+                for rows in batches(file.source):
+                    if embedded:
+                        rows = _with_places(rows, file, tables[file].main, start)
+                    start += len(rows)
+                    yield _references(rows := finish(rows, schema, file.source), position, videos)
                     position += len(rows)
 
-        empty = union.schema.empty_table().append_column(PROBLEM, pa.array([], pa.string()))
+        empty = schema.empty_table().append_column(PROBLEM, pa.array([], pa.string()))
         return StreamedListing(
-            columns=_references(empty, 0, self._videos).schema,
+            columns=_references(empty, 0, videos).schema,
             layout=layout,
             read=read,
             keys_are_positions=True,
-            tables=[[part.file.source, part.file.size, part.file.mtime] for part in union.parts],
-            classes=union.labels.classes if union.labels else [],
-            options=options,
-            types=union.types,
-            interpretation=union.interpretation,
-            warnings=union.labels.warnings if union.labels else [],
+            tables=[[file.source, file.size, file.mtime] for file in tables],
+            options=self.options.recorded(),
         )
 
-    def _files(self) -> list[walk.Found]:
-        found: dict[str, walk.Found] = {}
-        for path in self.paths:
-            files = sorted(walk.root(path).files)
-            if [file.source for file in files] != [path]:  # a file named outright may be any text
-                files = [f for f in files if read.format_of(f.name) in read.SUFFIXES]
-                if any(read.format_of(file.name) == ".parquet" for file in files):
-                    files = [file for file in files if read.format_of(file.name) == ".parquet"]
-            if not files:
-                raise UsageError(f"Found no tables in {path}.")
-            found |= {file.source: file for file in files}
-        return list(found.values())
+
+def _files(path: str) -> list[walk.ListedFile]:
+    files = sorted(walk.root(path).files)
+    if [file.source for file in files] != [path]:  # a file named outright may be any text
+        files = [file for file in files if read.format_of(file.name) in read.SUFFIXES]
+        files = [file for file in files if read.format_of(file.name) == ".parquet"] or files
+    if not files:
+        raise UsageError(f"Found no tables in {path}.")
+    return files
+
+
+def _among(names: list[str], *wanted: str | None) -> list[str]:
+    return [found for name in wanted if name and (found := find_column(names, [name]))]
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind) and "bytes" in kind.names:
+        kind = kind.field("bytes").type
+    return kind in (pa.binary(), pa.large_binary())
+
+
+def _with_places(rows: pa.Table, file: walk.ListedFile, column: str, start: int) -> pa.Table:
+    """Say where the images are in their table. The first of `rows` is its row `start`."""
+    places = [str(Member("parquet", str(start + at), column)) for at in range(len(rows))]
+    rows = rows.append_column("inside", pa.array(places, pa.string()))
+    rows = rows.append_column("source", pa.repeat(file.source, len(rows)))
+    return rows.append_column("mtime", pa.repeat(file.mtime, len(rows)))
 
 
 def _references(rows: pa.Table, position: int, videos: bool) -> pa.Table:
@@ -156,9 +271,3 @@ def _references(rows: pa.Table, position: int, videos: bool) -> pa.Table:
     reasons = pc.if_else(rows[PROBLEM].is_valid(), "bad_row", pa.scalar(None, pa.string()))
     failures = {"failure_reason": reasons, "failure_message": rows[PROBLEM]}
     return reference_table({"key": pc.utf8_lpad(keys, 9, "0"), **failures, **columns})
-
-
-def _names(given: Names) -> list[str] | None:
-    if isinstance(given, str):
-        return [name.strip() for name in given.split(",") if name.strip()]
-    return None if given is None else list(given)

@@ -1,4 +1,4 @@
-"""Folders of videos, and folders of numbered frames."""
+"""`VideoFolder` lists folders of videos, and folders of numbered frames."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -8,23 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.core import storage
-from raydata.core.api import public
-from raydata.core.errors import UsageError, opt
+from raydata.core.api import implemented_by
+from raydata.core.errors import UsageError
 from raydata.sources.files import archives, frames, suffixes, walk
-from raydata.sources.folders import (
-    Classes,
-    Entry,
-    FolderSource,
-    Lists,
-    OtherFiles,
-    entries,
-    members_of,
-    with_suffix,
-)
-from raydata.sources.listing import NAME, Listing
-from raydata.sources.metadata import sidecars
+from raydata.sources.files.entries import Entry, entries, members_of
+from raydata.sources.folders import FolderSource, with_suffix
+from raydata.sources.listing import NAME, FileListing
+from raydata.sources.metadata.inputs import COMPANION, Inputs
+from raydata.sources.options import Classes, Lists, VideoOptions
 from raydata.store.layout import Layout
 
+Videos = dict[Entry, list[walk.ListedFile]]  # each with its frames, if it is a folder of them
 FRAMES = "__frames"  # the files of a folder of frames, in order
 
 
@@ -41,9 +35,10 @@ class VideoFolder(FolderSource):
     """
 
     kind = "videos"
-    noun = "videos"
+    options: VideoOptions
+    option_group = VideoOptions
 
-    @public
+    @implemented_by(FolderSource.__init__)
     def __init__(
         self,
         *paths: storage.PathLike,
@@ -59,89 +54,62 @@ class VideoFolder(FolderSource):
         per_class: int | None = None,
         frame_pattern: str | None = None,
         no_spans: bool = False,
-    ) -> None:
-        super().__init__(
-            *paths,
-            classes=classes,
-            list=list,
-            class_depth=class_depth,
-            path_col=path_col,
-            label_col=label_col,
-            caption_col=caption_col,
-            group_col=group_col,
-            split_col=split_col,
-            label_type=label_type,
-        )
-        if per_class is not None and (not isinstance(per_class, int) or per_class < 1):
-            raise UsageError(
-                f"{opt('per_class')} must be a whole number of at least 1, not {per_class!r}."
-            )
-        if frame_pattern is not None and (
-            not isinstance(frame_pattern, str) or not frame_pattern or "/" in frame_pattern
-        ):
-            raise UsageError(
-                f"{opt('frame_pattern')} must be a pattern for file names, such as 'img_*.jpg', "
-                f"not {frame_pattern!r}."
-            )
-        self._per_class, self._pattern, self._no_spans = per_class, frame_pattern, no_spans
+    ) -> None: ...
 
-    def scan(self, layout: Layout) -> Listing:
-        self.check_reading({"frame_pattern": self._pattern, "no_spans": self._no_spans or None})
-        others = OtherFiles()
-        listed = list(entries(self.paths, self._members if self.listing_version > 1 else None))
-        found, sequences = self._videos(listed, others)
-        if self.listing_version > 1 and (shipped := _archives_alone(listed, found)):
-            members = (m for archive in shipped for m in members_of(archive, self._members))
-            others.counts.subtract(walk.suffix(archive.key) for archive in shipped)
-            in_archives, more = self._videos(members, others)
-            found, sequences = found + in_archives, sequences | more
-        if self._pattern and not sequences:
-            raise UsageError(f"No folder has numbered images that match {self._pattern!r}.")
-        inputs = self._inputs(found, others)
-        files = [[file[1:5] for file in sequences.get(key, ())] for key in inputs.keys]
-        inputs.set(FRAMES, pa.array(files, pa.list_(sidecars.COMPANION)))
+    def find(self, inputs: Inputs) -> None:
+        pattern, listed = self.options.frame_pattern, list(entries(self.paths, archives.members))
+        videos = videos_among(listed, pattern, inputs)
+        if shipped := _archives_alone(listed, videos):
+            members = (m for archive in shipped for m in members_of(archive, archives.members))
+            inputs.passed_over.subtract(walk.suffix(archive.key) for archive in shipped)
+            videos |= videos_among(members, pattern, inputs)
+        if pattern and not any(videos.values()):
+            raise UsageError(f"No folder has numbered images that match {pattern!r}.")
+        self.take_videos(inputs, videos)
+
+    def take_videos(self, inputs: Inputs, videos: Videos) -> None:
+        self.take(inputs, videos)
+        places = {video.key: [file.place for file in files] for video, files in videos.items()}
+        inputs.set(FRAMES, pa.array(map(places.get, inputs.keys), pa.list_(COMPANION)))
         inputs.set(NAME, inputs.table["key"])
-        if self.listing_version > 1:
-            sidecars.add_captions(inputs, beware_of_boxes=False, noun=self.noun)
-        self._describe(inputs, spans=not self._no_spans)
-        listing = self._listing(inputs)
-        if self._per_class:
-            kept = pa.array(_within(listing.table["class_name"], self._per_class), pa.bool_())
-            beyond = {"beyond --per-class": pc.sum(pc.invert(kept)).as_py()}
-            counts = listing.passed_over | {name: n for name, n in beyond.items() if n}
-            listing = dataclasses.replace(
-                listing, table=listing.table.filter(kept), passed_over=counts
-            )
-        return listing.arranged(layout, self.listing_version)
 
-    def _videos(
-        self, listed: Iterable[Entry], others: OtherFiles
-    ) -> tuple[list[Entry], dict[str, list[walk.Found]]]:
-        """The videos among these files, and by key the frames of those that are folders."""
-        numbered: defaultdict[str, list[Entry]] = defaultdict(list)
+    def scan(self, layout: Layout) -> FileListing:
+        return self.first_of_each_class(self.described().listing()).arranged(layout)
 
-        def other(entry: Entry) -> None:
-            if frames.is_frame(entry) and frames.matches(entry, self._pattern):
-                numbered[entry.key.rpartition("/")[0]].append(entry)
-            else:
-                others.add(entry)
-
-        found = list(with_suffix(listed, suffixes.VIDEOS, other))
-        # Beside videos, numbered images are thumbnails.
-        with_videos = {entry.key.rpartition("/")[0] for entry in found}
-        one_sequence = self._pattern == "*" or self.listing_version == 1
-        sequences = {}
-        for folder, group in numbered.items():
-            if len(group) < 2 or folder in with_videos:
-                others.counts.update(walk.suffix(entry.key) for entry in group)
-            else:
-                found.append(video := frames.as_video(folder, group, one_sequence))
-                sequences[video.key] = [entry.file for entry in group]
-        return found, sequences
+    def first_of_each_class(self, listing: FileListing) -> FileListing:
+        """Apply `--per-class`."""
+        if not (most := self.options.per_class):
+            return listing
+        kept = pa.array(_within(listing.table["class_name"], most), pa.bool_())
+        beyond = {"beyond --per-class": pc.sum(pc.invert(kept)).as_py()}
+        counts = listing.passed_over | {name: n for name, n in beyond.items() if n}
+        return dataclasses.replace(listing, table=listing.table.filter(kept), passed_over=counts)
 
 
-def _archives_alone(listed: list[Entry], videos: list[Entry]) -> list[Entry]:
-    """The archives in sources that hold no videos. Beside videos, one is usually their copy."""
+def videos_among(listed: Iterable[Entry], pattern: str | None, inputs: Inputs) -> Videos:
+    """Return the videos and the folders of frames. `inputs` passes over the other files."""
+    numbered: defaultdict[str, list[Entry]] = defaultdict(list)
+
+    def other(entry: Entry) -> None:
+        if frames.is_frame(entry) and frames.matches(entry, pattern):
+            numbered[entry.key.rpartition("/")[0]].append(entry)
+        else:
+            inputs.pass_over(entry)
+
+    videos: Videos = {entry: [] for entry in with_suffix(listed, suffixes.VIDEOS, other)}
+    # Beside videos, numbered images are thumbnails.
+    with_videos = {entry.key.rpartition("/")[0] for entry in videos}
+    for folder, group in numbered.items():
+        if len(group) < 2 or folder in with_videos:
+            inputs.passed_over.update(walk.suffix(entry.key) for entry in group)
+        else:
+            video = frames.as_video(folder, group, one_sequence=pattern == "*")
+            videos[video] = [entry.file for entry in group]
+    return videos
+
+
+def _archives_alone(listed: list[Entry], videos: Videos) -> list[Entry]:
+    """Return the archives in sources with no videos. Beside videos, one is usually their copy."""
     with_videos = {entry.folder.source for entry in videos}
     return [
         entry

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 from support.checks import decoded, failures, listed, reasons
-from support.layouts import JPEG, archive, build, column, files, listing, run, values
+from support.layouts import JPEG, archive, build, column, files, listing, run, told, values
 from support.pictures import put
 
 import raydata
@@ -128,7 +128,7 @@ def test_hugging_faces_metadata_files_describe_their_folders(tmp_path, packed):
         "train/1.jpg": (None, None, "train"),
     }
     assert reasons(decoded(source)) == {"test/gone.jpg": "missing"}
-    assert "1, such as train/1.jpg" in listing(source).warnings[0]
+    assert "1, such as train/1.jpg" in told(source)
 
 
 def listing_of(tmp_path, name, text, **arguments):
@@ -165,13 +165,13 @@ def test_labels_are_classes_numbers_or_several(tmp_path, cells, arguments, label
 
 def test_labels_with_two_readings_name_the_flag(tmp_path):
     source = listing_of(tmp_path, "t.csv", "file,label\n0,haze road\n1,road\n2,haze\n")
-    assert "--label-type multi" in listing(source).warnings[0]
+    assert "--label-type multi" in told(source)
     for name, text in (
         ("t.csv", "file;label\n0;1,5\n1;2\n"),
         ("t.csv", "file;label\n0;1,5\n1;2,5\n2;1.200,5\n"),
         ("t.txt", "0.jpg 120 3\n"),
     ):
-        with pytest.raises(RaydataError, match="--label-type multi"):
+        with pytest.raises(RaydataError, match="label_type multi"):
             listing(listing_of(tmp_path, name, text))
 
 
@@ -212,7 +212,7 @@ def test_multi_hot_targets_follow_an_append_and_a_mixture(tmp_path):
 
 def test_kaggles_own_column_names_take_the_flags_that_the_messages_name(tmp_path):
     text = "id_code,diagnosis\n0,4\n1,0\n"
-    with pytest.raises(RaydataError, match="'id_code', 'diagnosis'.*--path-col"):
+    with pytest.raises(RaydataError, match="'id_code', 'diagnosis'.*path_col"):
         listing(listing_of(tmp_path, "train.csv", text))
     found = listing(listing_of(tmp_path, "train.csv", text, path_col="id_code"))
     assert found.interpretation["labels"] == "none; --label-col names one of diagnosis"
@@ -300,7 +300,7 @@ def test_an_odd_cell_costs_at_most_its_row(tmp_path, name, text, bad):
 def test_yolo_files_beside_photos_are_a_hint_and_not_captions(tmp_path):
     put(files(tmp_path, "0.jpg") / "0.txt", "3 0.5 0.5 0.25 0.25\r\n0 0.1 0.1 0.1 0.1\r\n")
     found = listing(ImageFolder(tmp_path))
-    assert "caption" not in found.schema.names and "--boxes" in found.warnings[0]
+    assert "caption" not in found.schema.names and "--boxes" in str(*found.ledger)
 
 
 def test_an_edited_label_file_is_named_and_costs_one_shard(tmp_path, capsys):

@@ -210,5 +210,5 @@ def test_a_tables_labels_may_be_numbers_or_lists(tmp_path, cells):
 
 
 def test_a_table_of_images_names_the_flag_that_reads_it(tmp_path):
-    with pytest.raises(RaydataError, match="give --image-col image"):
+    with pytest.raises(RaydataError, match="give image_col image"):
         listed(UrlTable(embedded(tmp_path / "t.parquet", label=[0])))

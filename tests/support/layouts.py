@@ -79,3 +79,8 @@ def values(dataset, name, **options):
 
 def keys(dataset, **options):
     return set(values(dataset, "key", **options))
+
+
+def told(source):
+    """The entries of a source's ledger, as the summary shows them."""
+    return "\n".join(map(str, listing(source).ledger))

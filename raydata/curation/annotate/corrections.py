@@ -1,4 +1,4 @@
-"""`annotate --table`: join a table's columns to a dataset by key, and correct those it has."""
+"""`annotate --table` joins a table's columns to a dataset by key, and corrects those it has."""
 
 import json
 import re
@@ -23,13 +23,13 @@ from raydata.columns.conventions import KEY, usual_type
 from raydata.core import storage
 from raydata.core.errors import UsageError, opt
 from raydata.sources.splits import SPLIT
-from raydata.sources.tables import cells
+from raydata.sources.tables import cells, numbers
 from raydata.sources.tables.labels import Labels, as_cell
 from raydata.sources.tables.read import Table, find_column
 from raydata.sources.tables.roles import split_column, split_names
 from raydata.store.annotations import ColumnChange, check_replaceable
 from raydata.store.job import Annotation
-from raydata.store.reader import read_index
+from raydata.store.scan import read_columns
 
 _EXAMPLES = 5
 _URL_KEY_DIGITS = 9
@@ -38,7 +38,7 @@ _LABEL_TYPES = {Label: "class", LabelSet: "multi", Number: "number"}
 
 @dataclass
 class Joined:
-    """What a table did."""
+    """These counts say what a table did."""
 
     matched: int = 0  # rows of the dataset
     unmatched: int = 0  # keys of the table
@@ -49,7 +49,7 @@ class Joined:
 
 
 class Corrections:
-    """A table in memory. An empty cell says nothing, and leaves its row as it is."""
+    """The table is held in memory. An empty cell says nothing, and leaves its row as it is."""
 
     def __init__(self, path: storage.PathLike, key_col: str | None, known: list[str]) -> None:
         """A column whose name is among `known`, but for letter case and spacing, takes that."""
@@ -64,9 +64,7 @@ class Corrections:
         if not own or len(self._headers) < len(own):
             what = "two columns of one name" if own else f"no column beside {file.main}"
             raise UsageError(f"{self.uri} has {what}.")
-        if not (batches := list(file.batches([file.main, *own]))):
-            raise UsageError(f"{self.uri} has no rows.")
-        self._table = pa.concat_tables(batches)
+        self._table = file.whole([file.main, *own])
         if problems := self._table[cells.PROBLEM].drop_null():
             raise UsageError(f"A row of the table is not sound: {problems[0].as_py()}.")
 
@@ -94,8 +92,9 @@ class Corrections:
         for name, header in self._headers.items():
             kind, values, classes = self._typed(columns, name, self._table[header].filter(used))
             is_new_text = kind == Value(pa.string()) and name not in columns.manifest.job.columns
-            if is_new_text and self._file.is_text and (odd := self._odd_number(values)):
-                joined.not_numbers[name] = odd
+            if is_new_text and self._file.is_text:
+                for odd in numbers.odd_cells(self._file.as_numbers(values))[:1]:
+                    joined.not_numbers[name] = odd.as_py()
             given, values = keys.filter(values.is_valid()), values.drop_null()
             self._check_agree(name, given, values)
             values = values.take(pc.coalesce(pc.index_in(rows, given), pc.index_in(inputs, given)))
@@ -104,7 +103,7 @@ class Corrections:
         return joined
 
     def _keys(self, known: pa.ChunkedArray) -> pa.ChunkedArray:
-        """As the dataset spells them. A spreadsheet takes the noughts off a URL's row number."""
+        """Spell the keys as the dataset does. A spreadsheet takes the noughts off a row number."""
         keys = self._cast(self._file.main, self._table[self._file.main], pa.string()).fill_null("")
         tidy = pc.replace_substring(pc.utf8_trim_whitespace(keys), "\\", "/")
         padded = pc.if_else(pc.utf8_is_digit(tidy), pc.utf8_lpad(tidy, _URL_KEY_DIGITS, "0"), tidy)
@@ -124,7 +123,7 @@ class Corrections:
     def _typed(
         self, columns: ColumnChange, name: str, column: pa.ChunkedArray
     ) -> tuple[ColumnType, pa.ChunkedArray, list[str]]:
-        """The type of a column, its values in that type, and the classes that they add."""
+        """Return a column's type, its values in that type, and the classes that they add."""
         job = columns.manifest.job
         kind = job.columns.get(name)
         if pa.types.is_dictionary(column.type) or pa.types.is_large_string(column.type):
@@ -163,12 +162,6 @@ class Corrections:
                 return Tensor(pa.list_(column.type.value_type, lengths[0]))
         return for_arrow_type(pa.string() if column.type == pa.null() else column.type)
 
-    def _odd_number(self, column: pa.ChunkedArray) -> str | None:
-        """In a column of which at least half is numbers, a cell that is none."""
-        texts = self._file.as_numbers(column).drop_null()
-        odd = texts.filter(pc.invert(pc.match_substring_regex(texts, r"^[-+]?\d+(\.\d+)?$")))
-        return odd[0].as_py() if 0 < 2 * len(odd) <= len(texts) else None
-
     def _cast(self, name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         given = column
         if column.type == pa.string() and pa.types.is_nested(kind):
@@ -201,12 +194,12 @@ class Corrections:
             kind = kind or Number(labels.arrow_type)
             return kind, self._cast(name, pa.chunked_array([values]), kind.arrow_type), []
         new = [each for each in dict.fromkeys(labels.classes) if each not in set(classes)]
-        numbers = [int(each) for each in new if re.fullmatch("0|[1-9][0-9]{0,4}", each)]
-        if numbers and classes == [str(n) for n in range(len(classes))]:
-            new = list(dict.fromkeys([*map(str, range(len(classes), max(numbers) + 1)), *new]))
-        elif numbers and not any(map(str.isdigit, classes)):
+        indices = [int(each) for each in new if re.fullmatch("0|[1-9][0-9]{0,4}", each)]
+        if indices and classes == [str(n) for n in range(len(classes))]:
+            new = list(dict.fromkeys([*map(str, range(len(classes), max(indices) + 1)), *new]))
+        elif indices and not any(map(str.isdigit, classes)):
             raise UsageError(
-                f"The label {numbers[0]} in {self.uri} is no class: give the classes by name, or "
+                f"The label {indices[0]} in {self.uri} is no class: give the classes by name, or "
                 f"all by their numbers from 0 to {len(classes) - 1}."
             )
         index = {each: number for number, each in enumerate([*classes, *new])}
@@ -221,7 +214,7 @@ class Corrections:
 def _put(
     columns: ColumnChange, name: str, kind: ColumnType, values: pa.ChunkedArray, classes: list[str]
 ) -> int:
-    """Returns how many values differ from those that the dataset has."""
+    """Write the values that differ from the dataset's, and return how many they are."""
     now, given = columns.manifest, np.array(values.is_valid())
     if name in now.job.spec.small:
         rows = np.flatnonzero(given)
@@ -243,10 +236,7 @@ def _put(
 
 
 def _whole(columns: ColumnChange, name: str) -> pa.ChunkedArray:
-    folder, manifest = columns.preview, columns.manifest
-    numbers = [shard.number for shard in manifest.shards if shard.rows] or [0]
-    tables = storage.in_parallel(lambda n: read_index(folder, manifest, n, [name]), numbers)
-    return pa.concat_tables(tables, promote_options="permissive")[name]
+    return read_columns(columns.preview, columns.manifest, [name])[name]
 
 
 def _differ(first: pa.ChunkedArray, second: pa.ChunkedArray) -> np.ndarray:

@@ -21,7 +21,7 @@ def is_archive(name: str) -> bool:
 def members(source: str, all_links: bool = True) -> Iterator[tuple[str, int, str]]:
     """Each file's name, size and `inside` place. Of two with one name, the later counts.
 
-    Without `all_links`, a link to a later member is an empty file, as under reading 1.
+    Without `all_links`, a link to a later member is an empty file, as it was in format version 1.
     """
     if source.lower().endswith(_COMPRESSED):
         raise UsageError(

@@ -10,14 +10,14 @@ from typing import Any
 from raydata.core import storage
 from raydata.core.errors import one_line
 from raydata.core.records import Member
-from raydata.sources.files.walk import Found
+from raydata.sources.files.walk import ListedFile
 
 Content = bytes | str  # a file's bytes, or why they cannot be read
 
 
-def read_all(files: Sequence[Found]) -> list[Content]:
+def read_all(files: Sequence[ListedFile]) -> list[Content]:
     """Each archive is opened once, and a bucket is asked for many files at a time."""
-    in_archives: defaultdict[str, list[Found]] = defaultdict(list)
+    in_archives: defaultdict[str, list[ListedFile]] = defaultdict(list)
     for file in files:
         if file.inside:
             in_archives[file.source].append(file)
@@ -45,18 +45,18 @@ def text_of(content: Content) -> str:
         raise ValueError("it is not UTF-8 text") from None
 
 
-def path_of(file: Found) -> str:
+def path_of(file: ListedFile) -> str:
     """For a message."""
     return f"{file.name} in {file.source}" if file.inside else file.source
 
 
-def _each(read: Callable[[Found], Content], files: list[Found]) -> list[Content]:
+def _each(read: Callable[[ListedFile], Content], files: list[ListedFile]) -> list[Content]:
     if any(storage.is_remote(file.source) for file in files):
         return storage.in_parallel(read, files, storage.REMOTE_REQUESTS)
     return list(map(read, files))
 
 
-def _plain(file: Found) -> Content:
+def _plain(file: ListedFile) -> Content:
     if file.problem:
         return file.problem[1]
     try:
@@ -65,15 +65,15 @@ def _plain(file: Found) -> Content:
         return one_line(error)
 
 
-def _position(file: Found) -> int:
+def _position(file: ListedFile) -> int:
     return int(Member.parse(file.inside or "").position)
 
 
-def _range(archive: Any, file: Found) -> Content:
+def _range(archive: Any, file: ListedFile) -> Content:
     return archive.read_at(file.size, _position(file)) if file.size else b""
 
 
-def _zipped(archive: zipfile.ZipFile, file: Found) -> Content:
+def _zipped(archive: zipfile.ZipFile, file: ListedFile) -> Content:
     try:
         return archive.read(archive.infolist()[_position(file)])
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:

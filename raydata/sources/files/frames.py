@@ -6,8 +6,7 @@ import re
 from collections import Counter, defaultdict
 
 from raydata.sources.files import suffixes, walk
-from raydata.sources.folders import Entry
-from raydata.sources.metadata.class_folders import Folder
+from raydata.sources.files.entries import Entry, Folder
 
 _SHOWN = 4
 _NUMBER = re.compile("[0-9]+")
@@ -60,7 +59,7 @@ def as_video(key: str, frames: list[Entry], one_sequence: bool) -> Entry:
     size = sum(entry.file.size or 0 for entry in frames)
     return Entry(
         key or source.rpartition("/")[2],
-        walk.Found(key, source, size, None, file.inside, problem),
+        walk.ListedFile(key, source, size, None, file.inside, problem),
         Folder(folder.source, folder.parts[:-1], folder.archive),
     )
 

@@ -20,7 +20,7 @@ from raydata.store.folder import META
 Members = Callable[[str], Iterator[tuple[str, int, str]]]  # as `archives.members`
 
 
-class Found(NamedTuple):
+class ListedFile(NamedTuple):
     name: str  # below its source, with "/"
     source: str
     size: int | None
@@ -28,12 +28,21 @@ class Found(NamedTuple):
     inside: str | None = None
     problem: tuple[str, str] | None = None  # a failure's reason and message
 
+    @property
+    def place(self) -> tuple[str, int | None, int | None, str | None]:
+        """The file's source, size, time and place inside its source, as a plan holds them."""
+        return self.source, self.size, self.mtime, self.inside
+
+    @property
+    def is_in_tar(self) -> bool:
+        return bool(self.inside) and self.source.lower().endswith(".tar")
+
 
 class Root(NamedTuple):
     """One of the user's sources, with everything in it."""
 
     folder: str  # what names are relative to
-    files: Iterator[Found]
+    files: Iterator[ListedFile]
 
 
 def suffix(name: str) -> str:
@@ -85,13 +94,13 @@ def _kind(uri: str) -> pafs.FileType:
     return pafs.FileType.File if os.path.exists(uri) else pafs.FileType.NotFound
 
 
-def _below(folder: str) -> Iterator[Found]:
+def _below(folder: str) -> Iterator[ListedFile]:
     if storage.is_remote(folder):
         return _objects(folder)
     return _entries(folder, "", frozenset())
 
 
-def _matches(folder: str, pattern: list[str], members: Members | None) -> Iterator[Found]:
+def _matches(folder: str, pattern: list[str], members: Members | None) -> Iterator[ListedFile]:
     """Files that match, and everything in folders that match."""
     if _kind(folder) != pafs.FileType.Directory:
         raise UsageError(f"{folder} does not exist.")
@@ -118,7 +127,7 @@ def _fits(tests: tuple[re.Pattern[str] | None, ...], parts: list[str]) -> bool:
 
 def _entries(
     folder: str, prefix: str, above: frozenset[tuple[int, int]], only: re.Pattern[str] | None = None
-) -> Iterator[Found]:
+) -> Iterator[ListedFile]:
     try:
         status = os.stat(folder)
         with os.scandir(folder) as scan:
@@ -127,7 +136,7 @@ def _entries(
         if not prefix:
             raise UsageError(f"Cannot list {folder}: {error.strerror}.") from error
         problem = "unreadable", f"cannot list this folder: {error.strerror}"
-        yield Found(prefix, storage.storable(folder), None, None, None, problem)
+        yield ListedFile(prefix, storage.storable(folder), None, None, None, problem)
         return
     identity = status.st_dev, status.st_ino
     if identity in above:  # a symlink back up the tree
@@ -144,19 +153,19 @@ def _entries(
             yield _file(entry.path, name)
 
 
-def _file(uri: str, name: str) -> Found:
+def _file(uri: str, name: str) -> ListedFile:
     if storage.is_remote(uri):
         if not (found := storage.info(uri)).is_file:
-            return Found(name, uri, None, None, None, ("missing", "No such object"))
-        return Found(name, uri, found.size, found.mtime_ns)
+            return ListedFile(name, uri, None, None, None, ("missing", "No such object"))
+        return ListedFile(name, uri, found.size, found.mtime_ns)
     source = storage.storable(uri)
     try:
         status = os.stat(uri)
     except OSError as error:
-        return Found(name, source, None, None, None, ("unreadable", str(error.strerror)))
+        return ListedFile(name, source, None, None, None, ("unreadable", str(error.strerror)))
     if not stat.S_ISREG(status.st_mode):  # reading a pipe would never end
-        return Found(name, source, None, None, None, ("unreadable", "not a regular file"))
-    return Found(name, source, status.st_size, status.st_mtime_ns)
+        return ListedFile(name, source, None, None, None, ("unreadable", "not a regular file"))
+    return ListedFile(name, source, status.st_size, status.st_mtime_ns)
 
 
 def stamp(source: str) -> tuple[int | None, int | None]:
@@ -165,7 +174,7 @@ def stamp(source: str) -> tuple[int | None, int | None]:
     return found.size, found.mtime
 
 
-def _objects(prefix: str) -> Iterator[Found]:
+def _objects(prefix: str) -> Iterator[ListedFile]:
     files = list(storage.objects(prefix))
     outputs = tuple({name.split(META)[0] for name, _ in files if f"/{META}/" in name})
     for name, found in files:
@@ -173,13 +182,13 @@ def _objects(prefix: str) -> Iterator[Found]:
             # Such a key gives no class, and other programs take it for another file's path.
             odd = "//" in f"/{name}"
             problem = ("unreadable", "its key has an empty part (//)") if odd else None
-            yield Found(name, f"{prefix}/{name}", found.size, found.mtime_ns, None, problem)
+            yield ListedFile(name, f"{prefix}/{name}", found.size, found.mtime_ns, None, problem)
 
 
-def unpacked(archive: Found, prefix: str, members: Members) -> Iterator[Found]:
+def unpacked(archive: ListedFile, prefix: str, members: Members) -> Iterator[ListedFile]:
     for name, size, inside in members(archive.source):
         if not is_hidden(name):
-            yield Found(prefix + name, archive.source, size, archive.mtime, inside)
+            yield ListedFile(prefix + name, archive.source, size, archive.mtime, inside)
 
 
 def root_names(folders: list[str]) -> list[str]:

@@ -1,1 +1,1 @@
-"""Each module here reads one way of giving labels, captions, splits or boxes to files."""
+"""This package gives files their labels, captions, splits and boxes."""

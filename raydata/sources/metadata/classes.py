@@ -1,11 +1,10 @@
-"""Label maps: one that the user fixes with `--classes`, or one from a table's labels."""
+"""`--classes` fixes the label map."""
 
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from raydata.core import storage
 from raydata.core.errors import UsageError, one_line
@@ -14,7 +13,7 @@ from raydata.store.folder import DatasetFolder
 
 
 def class_map(given: storage.PathLike | Iterable[str] | None, found: list[str]) -> list[str] | None:
-    """The names in a list, a file or another dataset, which must cover the classes `found`."""
+    """Return the names in a list, a file or a dataset. They must cover the classes `found`."""
     if given is None:
         return None
     if isinstance(given, str | os.PathLike):
@@ -31,7 +30,7 @@ def class_map(given: storage.PathLike | Iterable[str] | None, found: list[str]) 
 
 
 def class_numbers(given: storage.PathLike | Iterable[str] | None) -> dict[str, str]:
-    """The name that each number stands for: as in lines of "1 Archery", or else its place."""
+    """Return the name that each number stands for: as in "1 Archery", or else by its place."""
     if given is None:
         return {}
     if isinstance(given, str | os.PathLike):
@@ -61,7 +60,7 @@ def _read(uri: str, found: set[str]) -> list[str]:
 
 
 def _from_json(text: str, uri: str) -> list[str]:
-    """A list of names, or a map from name to index or from index to name."""
+    """Read a list of names, or a map from name to index or from index to name."""
     try:
         stored = json.loads(text)
         if isinstance(stored, dict):
@@ -75,19 +74,3 @@ def _from_json(text: str, uri: str) -> list[str]:
     except (ValueError, LookupError) as error:
         message = f"{uri} does not number its classes from 0 without gaps ({one_line(error)})."
         raise UsageError(message) from error
-
-
-def cell_text(value: Any) -> str | None:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return None if value is None else str(value).strip() or None
-
-
-def label_names(values: list[Any]) -> tuple[list[str | None], list[str] | None]:
-    """Reading 1: each cell's class, and the label map if all are small whole numbers."""
-    texts = [cell_text(value) for value in values]
-    present = set(filter(None, texts))
-    if not present or not all(re.fullmatch(r"(0|[1-9][0-9]{0,4})(\.0+)?", t) for t in present):
-        return texts, None
-    texts = [text and text.partition(".")[0] for text in texts]
-    return texts, [str(n) for n in range(max(int(text) for text in texts if text) + 1)]

@@ -1,37 +1,91 @@
-"""A listing of files while it is being put together."""
+"""`Inputs` is a listing of files while the metadata layouts add to it."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.columns import SplitName, Value
+from raydata.core.errors import UsageError
+from raydata.core.ledger import Ledger
 from raydata.sources.files import walk
-from raydata.sources.listing import BOX_NAMES, CLASS_NAMES
+from raydata.sources.files.entries import Entry, Folder
+from raydata.sources.listing import BOX_NAMES, CLASS_NAMES, REFERENCE, FileListing, Source
+from raydata.sources.metadata.classes import class_map, class_numbers
+from raydata.sources.options import FolderOptions
 from raydata.sources.splits import SPLIT
 from raydata.sources.tables.cells import with_column
+
+# A second file that belongs to an input: its caption, its mask or a frame.
+COMPANION = pa.struct([REFERENCE.field(name) for name in ("source", "size", "mtime", "inside")])
+_BATCH = 1 << 16
+_FOLDER = "__folder"
+_WITH_FOLDER = REFERENCE.append(pa.field(_FOLDER, pa.int32()))
 
 
 @dataclass
 class Inputs:
-    """Each reader of a layout takes this, and adds what its files say."""
+    """A source fills this with its files, and each layout then adds what its metadata says."""
 
-    table: pa.Table  # references, sorted by key
-    others: dict[str, walk.Found]  # text files and tables that may describe the inputs, by key
-    passed_over: Counter[str]
+    source: Source
+    options: FolderOptions
+    describing: Collection[str] = ()  # the suffixes of the other files that a layout may read
+    table: pa.Table = None  # the references, sorted by key
+    folders: list[Folder] = field(default_factory=list)
+    folder_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    others: dict[str, walk.ListedFile] = field(default_factory=dict)  # with those suffixes, by key
+    passed_over: Counter[str] = field(default_factory=Counter)
+    class_depth: int | None = None  # where the source knows it, unless the user gives another
     classes: list[str] = field(default_factory=list)  # if empty, those in use, sorted
-    types: dict[str, Value] = field(default_factory=dict)
-    interpretation: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    types: dict[str, Value] = field(default_factory=dict)  # of the columns of splits and groups
+    has_table: bool = False  # only one layout of tables describes the inputs
+    interpretation: dict[str, str] = field(default_factory=dict)  # for the summary
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def pass_over(self, entry: Entry) -> None:
+        """Count a file that is no input, and keep it if it may describe one."""
+        self.passed_over[kind := kind_of(entry.key)] += 1
+        if kind in self.describing:
+            self.others[entry.key] = entry.file
+
+    def take(self, entries: Iterable[Entry]) -> None:
+        """Make these files the inputs."""
+        # In batches, because a million Python tuples take much more memory than Arrow.
+        batches, rows = [], []
+        folders: dict[Folder, int] = {}
+        for key, file, folder in entries:
+            reason, message = file.problem or (None, None)
+            number = folders.setdefault(folder, len(folders))
+            rows.append((key, *file.place, None, reason, message, number))
+            if len(rows) == _BATCH:
+                batches.append(_batch(rows))
+                rows = []
+        table = pa.Table.from_batches([*batches, _batch(rows)], _WITH_FOLDER).sort_by("key")
+        table = _without_repeats(table)
+        self.table, self.folders = table.drop_columns(_FOLDER), list(folders)
+        self.folder_numbers = table[_FOLDER].to_numpy()
 
     @property
     def keys(self) -> list[str]:
         return self.table["key"].to_pylist()
 
+    @cached_property
+    def class_numbers(self) -> dict[str, str]:
+        """The name that `--classes` gives to each number."""
+        return class_numbers(self.options.classes)
+
     def set(self, name: str, values: Any) -> None:
+        """Give each input a value. A column whose name starts with `__` is not stored."""
         self.table = with_column(self.table, name, values)
+
+    def by_folder(self, names: Iterable[str | None]) -> pa.Array:
+        """Return a name for each input, from one for each of `folders`."""
+        return pa.array(names, pa.string()).take(self.folder_numbers)
 
     def set_splits(self, names: Any, origin: str) -> None:
         self.set(SPLIT, names)
@@ -51,18 +105,60 @@ class Inputs:
         self.set("failure_reason", pc.coalesce(self.table["failure_reason"], reasons))
         self.set("failure_message", pc.coalesce(self.table["failure_message"], messages))
 
-    def used(self, key: str) -> walk.Found:
-        """One of the other files, which no longer counts as passed over."""
-        self.passed_over[kind_of(key)] -= 1
-        return self.others.pop(key)
+    def beside(self, suffix: str) -> list[str | None]:
+        """Return the key of each input's namesake with this suffix, or [] if none has one."""
+        stems = {
+            walk.stem(key): key
+            for key, file in self.others.items()
+            if walk.suffix(key) == suffix and not file.problem
+        }
+        keys = [stems.get(k) or stems.get(walk.stem(k)) for k in self.keys] if stems else []
+        return keys if any(keys) else []
 
-    def classes_in_use(self) -> list[str]:
+    def use(self, keys: list[str | None]) -> list[walk.ListedFile | None]:
+        """Return these other files, which then no longer count as passed over."""
+        files = {key: self.others.pop(key) for key in set(keys) if key}
+        self.passed_over.subtract(map(kind_of, files))
+        return [files[key] if key else None for key in keys]
+
+    def listing(self) -> FileListing:
         columns = [self.table["class_name"]]
         for name in {CLASS_NAMES, BOX_NAMES}.intersection(self.table.column_names):
             columns.append(pc.list_flatten(self.table[name]))
-        return sorted({n for column in columns for n in pc.unique(column).drop_null().to_pylist()})
+        used = sorted({n for column in columns for n in pc.unique(column).drop_null().to_pylist()})
+        return FileListing(
+            table=self.table,
+            list_file=(self.options.list or [None])[-1],
+            classes=class_map(self.options.classes, used) or [*dict.fromkeys(self.classes + used)],
+            passed_over={kind: n for kind, n in sorted(self.passed_over.items()) if n},
+            options=self.options.recorded(),
+            types=self.types,
+            interpretation=self.interpretation,
+            ledger=self.ledger,
+        )
 
 
 def kind_of(key: str) -> str:
-    """How a passed-over file is counted in the summary."""
+    """Return the name under which the summary counts a file that was passed over."""
     return walk.suffix(key) or "no extension"
+
+
+def companions(files: list[walk.ListedFile | None]) -> pa.Array:
+    return pa.array([file and file.place for file in files], COMPANION)
+
+
+def _batch(rows: list[tuple[Any, ...]]) -> pa.RecordBatch:
+    columns = list(zip(*rows, strict=True)) or [()] * len(_WITH_FOLDER)
+    arrays = [pa.array(values, f.type) for values, f in zip(columns, _WITH_FOLDER, strict=True)]
+    return pa.record_batch(arrays, _WITH_FOLDER)
+
+
+def _without_repeats(table: pa.Table) -> pa.Table:
+    """Take a file once if two sources name it, and refuse two files with one key."""
+    repeats = pc.equal(table["key"][1:], table["key"][:-1])
+    if len(table) < 2 or not pc.any(repeats).as_py():
+        return table
+    same = pc.equal(table["source"][1:], table["source"][:-1])
+    if len(clashes := table["key"][1:].filter(pc.and_not(repeats, same))):
+        raise UsageError(f"Two sources both give the key {clashes[0]}; rename one of them.")
+    return table.filter([True, *pc.invert(repeats).to_pylist()])

@@ -1,4 +1,4 @@
-"""Find the files that a table names."""
+"""These functions find the files that a table names."""
 
 import os
 import unicodedata
@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raydata.sources.files import walk
-from raydata.sources.tables.cells import with_column
+from raydata.sources.tables.cells import PROBLEM, with_column
+from raydata.sources.tables.roles import END, START
 
 _AMBIGUOUS = -1
 _MISSING = "missing", "no such file in the sources"
@@ -20,8 +22,8 @@ def normal(path: str) -> str:
 
 
 def find(files: pa.Table, choices: Sequence[Sequence[str]]) -> tuple[pa.Table, list[int]]:
-    """A reference for each row of `choices`, which holds the names to try in turn, and which of
-    them it was found by.
+    """Return a reference for each row of `choices`, which holds the names to try in turn, and
+    which of them it was found by.
 
     A name is a file's path, or else the end of only one file's path, with or without its
     extension, in any letter case. A row that fits no file, or several, is a failure.
@@ -61,13 +63,40 @@ def find(files: pa.Table, choices: Sequence[Sequence[str]]) -> tuple[pa.Table, l
     return chosen, used
 
 
+def of_rows(files: pa.Table, rows: pa.Table, choices: list[list[str]]) -> tuple[pa.Table, pa.Table]:
+    """Return each row's reference, as `find` does, and the rows. Kinetics' downloads are cut
+    already, and named for their span, so the rows that find such a file lose theirs."""
+    has_spans = {START, END} <= set(rows.column_names)
+    if has_spans:
+        for names, start, end in zip(
+            choices, *(rows[n].to_pylist() for n in (START, END)), strict=True
+        ):
+            if start is not None and end is not None:
+                names.insert(0, f"{names[0]}_{int(start):06d}_{int(end):06d}")
+    chosen, used = find(files, choices)
+    if has_spans:
+        uncut = pa.array(at == len(names) - 1 for at, names in zip(used, choices, strict=True))
+        for name in (START, END):
+            rows = with_column(rows, name, pc.if_else(uncut, rows[name], None))
+    if rows[PROBLEM].null_count < len(rows):  # a row that cannot be read names no file
+        for name in ("failure_reason", "failure_message"):
+            chosen = with_column(
+                chosen, name, pc.if_else(rows[PROBLEM].is_valid(), None, chosen[name])
+            )
+    return chosen, rows
+
+
+def without(files: pa.Table, chosen: pa.Table) -> pa.Table:
+    return files.filter(pc.invert(pc.is_in(files["key"], chosen["key"])))
+
+
 def _endings(key: str, source: str) -> list[str]:
     paths = [key.split("/"), (source if key.endswith(os.path.basename(source)) else key).split("/")]
     return ["/".join(parts[at:]) for parts in paths for at in range(len(parts))]
 
 
 def numbered(table: pa.Table) -> pa.Table:
-    """Sorted by key. A file that is listed again gets `~2` after its key."""
+    """Sort references by key. A file that is listed again gets `~2` after its key."""
     seen: Counter[str] = Counter()
     keys = []
     for key in table["key"].to_pylist():

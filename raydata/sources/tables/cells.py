@@ -1,4 +1,4 @@
-"""Make a table's cells fit their columns. One that does not fit costs its row, and no more."""
+"""A table's cells must fit their columns. One that does not costs its row, and no more."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -15,8 +15,14 @@ Faults = dict[int, str]  # by row
 _MISFIT = (pa.ArrowException, OverflowError, ValueError, TypeError)
 
 
+def cell_text(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else str(value).strip() or None
+
+
 def type_of(values: Sequence[Any]) -> pa.DataType:
-    """Text, for values that differ in type or that Parquet could not hold."""
+    """Return the values' type, or text if they differ or Parquet could not hold them."""
     try:
         kind = pa.array(values).type
     except _MISFIT:
@@ -33,7 +39,7 @@ def _contains(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
 
 
 def widened(types: Iterable[pa.DataType]) -> pa.DataType:
-    """The type that holds all of these, or else text. Categories become their values."""
+    """Return the type that holds all of these, or else text. Categories become their values."""
     plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types]
     try:
         schemas = [pa.schema({"": kind}) for kind in plain]
@@ -51,7 +57,7 @@ def union(schemas: Iterable[pa.Schema]) -> pa.Schema:
 
 
 def from_values(values: Sequence[Any], kind: pa.DataType) -> tuple[Column, Faults]:
-    """Where `kind` is text, other values become their JSON."""
+    """Make a column. Where `kind` is text, other values become their JSON."""
     if kind == pa.string():
         values = [v if v is None or type(v) is str else json.dumps(v, default=str) for v in values]
 
@@ -71,7 +77,7 @@ def converted(column: Column, kind: pa.DataType) -> tuple[Column, Faults]:
 
 
 def checked(column: pa.Array) -> tuple[Column, Faults]:
-    """Without the cells that Python cannot hold: text that is not UTF-8, or dates past 9999."""
+    """Empty the cells that Python cannot hold: text that is not UTF-8, or dates past 9999."""
     if pa.types.is_dictionary(column.type):
         values, faults = checked(column.dictionary_decode())
         if faults:
@@ -112,7 +118,7 @@ def _by_halves(
 
 
 def table_of(columns: dict[str, tuple[Column, Faults]], problems: Column, where: str) -> pa.Table:
-    """The columns and PROBLEM, to which their faults are added."""
+    """Make a table of the columns and PROBLEM, to which their faults are added."""
     table = pa.table({**{name: cells for name, (cells, _) in columns.items()}, PROBLEM: problems})
     for name, (_, faults) in columns.items():
         what = f"its {name.removeprefix('__')} in {where} cannot be read"
@@ -127,8 +133,13 @@ def with_problems(table: pa.Table, problems: Faults) -> pa.Table:
     return with_column(table, PROBLEM, pc.coalesce(table[PROBLEM], added))
 
 
+def with_read(table: pa.Table, name: str, values: Column, faults: Faults) -> pa.Table:
+    """Set a column that was read from cells, and fail the rows whose cells could not be."""
+    return with_problems(with_column(table, name, values), faults)
+
+
 def conformed(table: pa.Table, schema: pa.Schema, where: str) -> pa.Table:
-    """With the columns of `schema`, and PROBLEM. Those that it lacks are null."""
+    """Give a table the columns of `schema`, and PROBLEM. Those that it lacks are null."""
     columns = {
         field.name: converted(table[field.name], field.type)
         if field.name in table.column_names
@@ -163,7 +174,7 @@ def one_caption_each(table: pa.Table, where: str) -> pa.Table:
     table = table.take([row for row, captions in enumerate(lists) for _ in captions])
     cells, faults = from_values([text for captions in lists for text in captions], pa.string())
     problems = {row: f"its caption in {where} cannot be read ({e})" for row, e in faults.items()}
-    return with_problems(with_column(table, "caption", cells), problems)
+    return with_read(table, "caption", cells, problems)
 
 
 def _captions(cell: Any) -> list[Any]:

@@ -4,12 +4,12 @@ The `csv` module does the parsing. What is left here is finding the header, and 
 row that `csv` refuses.
 """
 
-import csv
+import importlib.util
 import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from raydata.core.errors import UsageError
 from raydata.sources.files.text import open_text
@@ -18,6 +18,19 @@ _SEPARATORS = "\t,;|"
 _HEAD_LINES = 50  # a title and notes may stand above the header
 _NO_SEPARATOR = "\x1f"
 _MAX_FIELD = 1 << 24  # also how far a quote that is never closed is followed
+
+
+def _own_csv() -> Any:
+    """Return a copy of the module that parses CSV. Its limit on a field's length is a setting of
+    the module, and the user's `csv` must keep its own."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(_MAX_FIELD)
+    return module
+
+
+csv = _own_csv()
 
 
 class Dialect(NamedTuple):
@@ -33,7 +46,6 @@ def cells(line: str, separator: str) -> list[str]:
 
 
 def _head(uri: str) -> list[str]:
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD))
     with open_text(uri) as file:
         return [line.rstrip("\r\n") for line in itertools.islice(file, _HEAD_LINES)]
 

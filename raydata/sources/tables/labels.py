@@ -1,4 +1,4 @@
-"""What the cells of a label column are: classes, numbers, or several classes each."""
+"""The cells of a label column are classes, numbers, or several classes each."""
 
 import ast
 import math
@@ -9,11 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.core.errors import UsageError, opt
+from raydata.core.ledger import Ledger
 from raydata.sources.listing import CLASS_NAMES, NUMBER
-from raydata.sources.metadata.classes import cell_text
-from raydata.sources.tables.cells import Faults
+from raydata.sources.tables.cells import Faults, cell_text
 
-LABEL_TYPES = ("class", "number", "multi")
 Cell = str | tuple[str, ...] | None
 _INDEX = re.compile(r"(0|[1-9][0-9]{0,4})(\.0+)?")  # small enough to list every class below it
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0+)?")
@@ -38,14 +37,6 @@ def as_cell(value: Any) -> Cell:
     return text
 
 
-def check_label_type(given: str | None) -> str | None:
-    if given is not None and given not in LABEL_TYPES:
-        raise UsageError(
-            f"{opt('label_type')} must be one of {', '.join(LABEL_TYPES)}, not {given!r}."
-        )
-    return given
-
-
 def _tokens(text: str) -> tuple[str, ...]:
     separator = next((mark for mark in "|;," if mark in text), None)
     return tuple(filter(None, map(str.strip, text.split(separator))))
@@ -60,15 +51,15 @@ def _present(texts: Iterable[str]) -> set[str]:
 
 
 def _spoilt_numbers(texts: set[str]) -> set[str]:
-    """Among whole numbers, cells such as `#DIV/0!` or `about 3`, which must not make the others
-    names and so renumber them."""
+    """Return cells such as `#DIV/0!` or `about 3` among whole numbers. They must not make the
+    others names and so renumber them."""
     odd = {t for t in texts if not (_NUMBER.fullmatch(t) or _INDICES.fullmatch(t))}
     is_few = 2 * len(odd) < len(texts) and _all(_WHOLE, texts - odd)
     return odd if is_few and _all(_SPOILT, odd) else set()
 
 
 class Labels:
-    """One reading of a column, decided from its distinct cells.
+    """`Labels` decides from a column's distinct cells what its labels are, and reads them.
 
     `wanted` is the user's --label-type. `names` gives the class that each number stands for.
     Unless they `are_indices`, numbers that are all among those names are names themselves.
@@ -83,7 +74,7 @@ class Labels:
         are_indices: bool = False,
     ) -> None:
         self._where, self._names = where, dict(names or {})
-        self.warnings: list[str] = []
+        self.ledger = Ledger()
         texts = {cell for cell in cells if isinstance(cell, str)}
         lists = {cell for cell in cells if isinstance(cell, tuple)}
         if lists and wanted in ("class", "number"):
@@ -120,14 +111,15 @@ class Labels:
         if _all(_INDICES, texts) and any(len(_tokens(text)) > 1 for text in texts):
             return "multi"
         if 2 * len(numbers) > len(texts):
-            self.warnings.append(
+            self.ledger.add(
+                "label_type",
                 f"the labels mix numbers with words, such as {min(texts - numbers)!r}, so all are "
-                "names and are numbered in their sorted order; --label-type number keeps numbers"
+                "names and are numbered in their sorted order",
+                remedy="--label-type number keeps numbers",
             )
         elif several := [t for t in texts if len(p := _tokens(t)) > 1 and texts.issuperset(p)]:
-            self.warnings.append(
-                f"{min(several)!r} was taken as one class; --label-type multi makes it several"
-            )
+            text = f"{min(several)!r} was taken as one class"
+            self.ledger.add("label_type", text, remedy="--label-type multi makes it several")
         return "class"
 
     def _tokens(self, cell: Cell) -> tuple[str, ...]:
@@ -214,7 +206,7 @@ class Labels:
 
 
 def _are_hot_vectors(lists: set[tuple[str, ...]]) -> bool:
-    """Lists of one length, of noughts and ones, that cannot be lists of classes."""
+    """Say whether these are noughts and ones, of one length, and cannot be lists of classes."""
     if len({len(cell) for cell in lists}) != 1 or not set().union(*lists) <= {"0", "1"}:
         return False
     return any(list(cell) != sorted(set(cell)) for cell in lists)

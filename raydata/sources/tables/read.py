@@ -1,4 +1,4 @@
-"""Stream the rows of a table, whatever its file format."""
+"""`Table` streams the rows of a table, whatever its file format."""
 
 import itertools
 import json
@@ -37,7 +37,7 @@ def _plain(name: str) -> str:
 
 
 def find_column(names: Sequence[str], wanted: Iterable[str]) -> str | None:
-    """The first of `wanted` among `names`, whatever its letter case and spacing."""
+    """Return the first of `wanted` among `names`, whatever its letter case and spacing."""
     for name in wanted:
         if name in names:
             return name
@@ -63,8 +63,8 @@ def no_column(
 
 
 class Table:
-    """One file. `main` holds the names that its indispensable column may have, and `advice` ends
-    the message if it has none of them.
+    """A table is one file. `main` holds the names that its indispensable column may have, and
+    `advice` ends the message if it has none of them.
 
     A JSON table has the columns of its first rows, or with `whole`, of all of them.
     """
@@ -99,7 +99,7 @@ class Table:
         return self._dialect is not None
 
     def as_numbers(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Cells of this table as Arrow would read numbers, and null where they say "none"."""
+        """Spell this table's cells as Arrow reads numbers, with null where they say "none"."""
         texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
         # Spreadsheets separate cells by semicolons where numbers have a decimal comma.
         if self._dialect and self._dialect.separator == ";":
@@ -116,7 +116,7 @@ class Table:
         return found
 
     def class_names(self, column: str) -> list[str]:
-        """What Hugging Face keeps beside a table: the names of a column's numbers, if any."""
+        """Return the names that Hugging Face has stored for a column's numbers, if any."""
         try:
             stored = json.loads((self.schema.metadata or {})[b"huggingface"])
             feature = stored["info"]["features"][column]
@@ -142,10 +142,16 @@ class Table:
         raise no_column(self.uri, main[0], first, self._advice)
 
     def batches(self, columns: list[str]) -> Iterator[pa.Table]:
-        """`columns`, and PROBLEM."""
+        """Yield `columns`, and PROBLEM."""
         if self._dialect:
             return self._text_batches(self._dialect, columns)
         return self._parquet_batches(columns) if self.is_parquet else self._json_batches(columns)
+
+    def whole(self, columns: list[str] | None = None) -> pa.Table:
+        """Return all the rows, with these `columns` or else all, and PROBLEM."""
+        if not (batches := list(self.batches(columns or self.schema.names))):
+            raise UsageError(f"{self.uri} has no rows.")
+        return pa.concat_tables(batches)
 
     def _text_batches(self, dialect: delimited.Dialect, columns: list[str]) -> Iterator[pa.Table]:
         rows = delimited.rows(self.uri, dialect)

@@ -17,7 +17,7 @@ from raydata.core import seeds, storage
 from raydata.core.errors import UsageError
 from raydata.core.options import Options, option
 from raydata.sources import splits
-from raydata.sources.metadata.classes import cell_text
+from raydata.sources.tables.cells import cell_text
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Manifest
 from raydata.store.reader import read_index

@@ -31,29 +31,30 @@ _FRAME = pa.struct(
 
 
 @dataclass(frozen=True)
-class Annotations:
+class AnnotationFiles:
     """What `--boxes` names."""
 
     uri: str
     folder: str
-    files: list[walk.Found]
+    files: list[walk.ListedFile]
     names: Mapping[str, str]  # from --classes, by number
 
 
 @dataclass(frozen=True)
-class Found:
+class AnnotatedInputs:
     origin: str
     annotations: Sequence[Annotation | None]  # one for each input
     classes: list[str]
     relative: bool = False  # whether the corners are shares of the image's size
 
 
-def apply_boxes(inputs: Inputs, uri: str, names: Mapping[str, str], frame: str | None) -> None:
+def apply_boxes(inputs: Inputs, uri: str, frame: str | None) -> None:
+    names = inputs.class_numbers
     if walk.suffix(uri) in (".yaml", ".yml"):  # Ultralytics' file stands for its folder
-        names = names or yolo.read_names(walk.Found(uri, uri, None, None))
+        names = names or yolo.read_names(walk.ListedFile(uri, uri, None, None))
         uri = uri.rpartition("/")[0]
     root = walk.root(uri, archives.members)
-    given = Annotations(uri, root.folder, sorted(root.files, key=lambda file: file.name), names)
+    given = AnnotationFiles(uri, root.folder, sorted(root.files, key=lambda file: file.name), names)
     inputs.drop_labels()
     found = next(filter(None, (read(inputs, given) for read in _READERS)), None)
     if found is None:
@@ -68,7 +69,7 @@ def apply_boxes(inputs: Inputs, uri: str, names: Mapping[str, str], frame: str |
     inputs.interpretation["boxes"] = f"{found.origin}; drawn on {how} (--box-frame)"
 
 
-def _store(inputs: Inputs, found: Found, frame: str | None) -> None:
+def _store(inputs: Inputs, found: AnnotatedInputs, frame: str | None) -> None:
     each = [annotation or Annotation("") for annotation in found.annotations]
     lists = [[] if annotation.problem else annotation.boxes for annotation in each]
     ends = pa.array(np.cumsum([0, *map(len, lists)]), pa.int32())
@@ -91,16 +92,16 @@ def _store(inputs: Inputs, found: Found, frame: str | None) -> None:
     inputs.table = lookup.numbered(inputs.table)
 
 
-def _voc(inputs: Inputs, given: Annotations) -> Found | None:
+def _voc(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
     annotations = _per_image(inputs, given, ".xml", voc.parse)
     if not any(annotations):
         return None
     missing = f"{given.uri} has no .xml file for it"
     inputs.fail("missing_annotation", [None if found else missing for found in annotations])
-    return Found("Pascal VOC's .xml files", annotations, [])
+    return AnnotatedInputs("Pascal VOC's .xml files", annotations, [])
 
 
-def _yolo(inputs: Inputs, given: Annotations) -> Found | None:
+def _yolo(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
     if not any(_matches(inputs, given, ".txt")):
         return None
     names, origin = given.names, None
@@ -112,10 +113,10 @@ def _yolo(inputs: Inputs, given: Annotations) -> Found | None:
     text = "YOLO's .txt files" + (f", with the classes of {origin}" if origin else "")
     if lacking := annotations.count(None):
         text += f"; {lacking:,} images have none, and so no objects"
-    return Found(text, annotations, list(dict.fromkeys(classes)), relative=True)
+    return AnnotatedInputs(text, annotations, list(dict.fromkeys(classes)), relative=True)
 
 
-def _coco(inputs: Inputs, given: Annotations) -> Found | None:
+def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
     """Of COCO's own folder, the instances, and of those the ones for these images."""
     uris = [
         f.source
@@ -141,7 +142,8 @@ def _coco(inputs: Inputs, given: Annotations) -> Found | None:
             annotations += [annotation for _, annotation in document.images]
             classes += document.classes
             if document.strays:
-                inputs.warnings.append(f"{document.strays:,} annotations in {uri} are of no image")
+                text = f"annotations in {uri} are of no image"
+                inputs.ledger.add("stray_annotations", text, count=document.strays)
     if not chosen:
         if first:
             raise UsageError(f"No annotated image was found in the sources, such as {first}.")
@@ -154,7 +156,7 @@ def _coco(inputs: Inputs, given: Annotations) -> Found | None:
         names = pa.array([of_files[annotation.file] for annotation in annotations])
         inputs.set_splits(names, "the names of the annotation files")
     shown = ", ".join(dict.fromkeys(uri.rpartition("/")[2] for uri in chosen))
-    return Found(f"COCO's JSON in {shown}", annotations, list(dict.fromkeys(classes)))
+    return AnnotatedInputs(f"COCO's JSON in {shown}", annotations, list(dict.fromkeys(classes)))
 
 
 def _check_apart(chosen: Mapping[str, pa.Table], uri: str, named: pa.Table) -> None:
@@ -174,7 +176,7 @@ def _path(name: str) -> tuple[str, ...]:
     return *(folder for folder in folders if folder.lower() not in _KINDS), walk.stem(base)
 
 
-def _matches(inputs: Inputs, given: Annotations, suffix: str) -> list[walk.Found | None]:
+def _matches(inputs: Inputs, given: AnnotationFiles, suffix: str) -> list[walk.ListedFile | None]:
     """For each image, the file whose path below --boxes is the longest end of the image's own."""
     files = [file for file in given.files if walk.suffix(file.name) == suffix]
     by_path = {_path(f.name): f for f in files if not yolo.is_names_file(f.name)}
@@ -191,7 +193,7 @@ def _matches(inputs: Inputs, given: Annotations, suffix: str) -> list[walk.Found
 
 def _per_image(
     inputs: Inputs,
-    given: Annotations,
+    given: AnnotationFiles,
     suffix: str,
     parse: Callable[[contents.Content, str], Annotation],
 ) -> list[Annotation | None]:
@@ -203,9 +205,8 @@ def _per_image(
     parsed = {file: parse(content, contents.path_of(file)) for file, content in read}
     shared = [f and uses[f] > 1 and f"several images fit {contents.path_of(f)}" for f in matches]
     inputs.fail("ambiguous", [message or None for message in shared])
-    places = {file[1:] for file in uses}
-    for key in [key for key, file in inputs.others.items() if file[1:] in places]:
-        inputs.used(key)
+    places = {file.place for file in uses}
+    inputs.use([key for key, file in inputs.others.items() if file.place in places])
     if suffix == ".xml":
         inputs.passed_over[suffix] = max(0, inputs.passed_over[suffix] - len(uses))
     return [parsed[file] if file else None for file in matches]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from raydata.core.errors import UsageError
 from raydata.sources.files.text import read_text
 from raydata.sources.metadata.boxes.annotation import Annotation, Box, corners, is_set, size_of
-from raydata.sources.metadata.classes import cell_text
+from raydata.sources.tables.cells import cell_text
 
 
 class Coco(NamedTuple):

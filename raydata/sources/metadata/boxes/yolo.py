@@ -45,14 +45,14 @@ def is_names_file(name: str) -> bool:
     return walk.suffix(base) in (".names", ".yaml", ".yml") or base == "classes.txt"
 
 
-def find_names(folder: str, files: Iterable[walk.Found]) -> tuple[dict[str, str], str | None]:
+def find_names(folder: str, files: Iterable[walk.ListedFile]) -> tuple[dict[str, str], str | None]:
     """The classes by number, and their file: one of `files`, or one up to two folders above."""
     levels = [[file for file in files if is_names_file(file.name)]]
     for _ in range(2):
         folder = folder.rpartition("/")[0]
         if folder and not folder.endswith("/"):
             uris = {name: f"{folder}/{name}" for name in filter(is_names_file, _names_in(folder))}
-            levels.append([walk.Found(name, uri, None, None) for name, uri in uris.items()])
+            levels.append([walk.ListedFile(name, uri, None, None) for name, uri in uris.items()])
     for level in levels:
         found = {path_of(file): names for file in level if (names := read_names(file))}
         if len({tuple(names.items()) for names in found.values()}) > 1:
@@ -72,7 +72,7 @@ def _names_in(folder: str) -> list[str]:
         return []
 
 
-def read_names(file: walk.Found) -> dict[str, str]:
+def read_names(file: walk.ListedFile) -> dict[str, str]:
     """From Darknet's list, or from the `names` of Ultralytics' YAML."""
     uri = path_of(file)
     try:

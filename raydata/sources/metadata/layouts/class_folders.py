@@ -1,4 +1,4 @@
-"""What the folders above an input say: its split and its class."""
+"""The folders above an input give its split and its class."""
 
 import contextlib
 import re
@@ -7,56 +7,96 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow.fs as pafs
 
 from raydata.core import storage
 from raydata.core.errors import UsageError, opt
 from raydata.sources import splits
 from raydata.sources.files import archives, walk
+from raydata.sources.files.entries import Folder
+from raydata.sources.metadata.inputs import Inputs
+from raydata.sources.metadata.layouts import MetadataLayout
 from raydata.store.folder import META
 
 _CONTAINERS = ("images", "imgs", "img", "jpegimages", "videos")
 _SHARD = re.compile(r"(.*[_.-])?[0-9]{4,}")
 
 
-@dataclass(frozen=True, eq=False)
-class Folder:
-    """One object for each folder, which the inputs in it share."""
-
-    source: int  # which of the user's sources it lies in
-    parts: tuple[str, ...]  # below that source
-    archive: str | None = None  # the file that holds it
-
-
 class Step(NamedTuple):
-    """A folder on the way from a source to an input."""
+    """A step is a folder on the way from a source to an input."""
 
     depth: int  # from 1, as --class-depth counts
     name: str
 
 
 @dataclass
-class Meaning:
+class FolderRoles:
     classes: dict[Folder, Step] = field(default_factory=dict)
     splits: dict[Folder, str] = field(default_factory=dict)
     wrapper: str | None = None  # an archive's only folder
 
 
-def first_folders(folders: Collection[Folder]) -> Meaning:
-    """Reading 1: the first folder is the class."""
-    return Meaning({f: Step(1, _name(f, f.parts[0])) for f in folders if f.parts})
+def read(inputs: Inputs) -> None:
+    folders, depth = inputs.folders, inputs.options.class_depth
+    counts = np.bincount(inputs.folder_numbers).tolist()
+    roles = _roles(
+        {folder: count for folder, count in zip(folders, counts, strict=False) if count},
+        inputs.source.paths,
+        inputs.class_depth if depth is None else depth,
+        set(inputs.class_numbers.values()),
+        _shard_archives(inputs),
+    )
+    steps = map(roles.classes.get, folders)
+    inputs.set("class_name", inputs.by_folder(step.name if step else None for step in steps))
+    if roles.splits:
+        inputs.set_splits(inputs.by_folder(map(roles.splits.get, folders)), "the folders")
+    if roles.classes:
+        _name_classes(inputs, roles.classes)
+    elif roles.wrapper:
+        inputs.interpretation["wrapper"] = f"{roles.wrapper}/ (--class-depth 1 makes it a class)"
 
 
-def meaning(
+LAYOUT = MetadataLayout(read, order=10)
+
+
+def _name_classes(inputs: Inputs, steps: Mapping[Folder, Step]) -> None:
+    classes = {step.name for step in steps.values()}
+    depths = " and ".join(map(str, sorted({step.depth for step in steps.values()})))
+    has_choice = any(len(folder.parts) > 1 for folder in steps) and not inputs.options.class_depth
+    other = " (--class-depth chooses another)" if has_choice else ""
+    inputs.interpretation["labels"] = f"the folders at depth {depths}{other}"
+    plain = {f.source for f, step in steps.items() if step.depth == 1 and not f.archive}
+    for source in (inputs.source.paths[number] for number in sorted(plain)):
+        empty = _empty_folders(source, classes)
+        if splits.usual_name(source.rpartition("/")[2]):
+            classes |= {*empty, *_classes_of_other_splits(source, classes)}
+        elif empty:
+            text, remedy = "folders that are empty, and so no class", "--classes gives them labels"
+            inputs.ledger.add("empty_class_folders", text, empty, remedy=remedy)
+    inputs.classes = sorted(classes)
+
+
+def _shard_archives(inputs: Inputs) -> set[str]:
+    """Return the tars that describe their images as WebDataset does."""
+    members = {key: file for key, file in inputs.others.items() if file.is_in_tar}
+    stems = set(map(walk.stem, inputs.keys)) if members else set()
+    return {file.source for key, file in members.items() if walk.stem(key) in stems}
+
+
+def _roles(
     counts: Mapping[Folder, int],
     sources: Sequence[str],
     class_depth: int | None,
     known: Collection[str],
-    shards: Collection[str] = (),
-) -> Meaning:
-    """`counts` has each folder's inputs. A folder among the `known` classes is never taken for a
-    wrapper or a split, and the names of the archives among `shards` are no classes."""
-    found, of_sources = Meaning(), _split_sources(sources)
+    shards: Collection[str],
+) -> FolderRoles:
+    """Decide which folders are classes and splits, from the `counts` of their inputs.
+
+    A folder among the `known` classes is never taken for a wrapper or a split, and the names of
+    the archives among `shards` are no classes.
+    """
+    found, of_sources = FolderRoles(), _split_sources(sources)
     by_source: defaultdict[int, dict[Folder, list[Step]]] = defaultdict(dict)
     for folder in counts:
         by_source[folder.source][folder] = _steps(folder, shards)
@@ -107,7 +147,7 @@ def _step_at(folder: Folder, depth: int) -> Step | None:
 
 
 def _split_sources(sources: Sequence[str]) -> dict[int, str]:
-    """For sources such as `train/` and `val/`, `train/images` and `val/images`, or their tars."""
+    """Return each source's split, if they are such as `train/`, `val/images` or `test.tar`."""
     names = {}
     for number, source in enumerate(sources):
         *_, above, name = f"/{source}".split("/")
@@ -164,7 +204,7 @@ def _class_level(
     known: Collection[str],
     is_archive: bool,
 ) -> int:
-    """Below the wrappers, which hold nearly everything in folders of their own."""
+    """Return the level below the wrappers, which hold most inputs in folders of their own."""
     total, level = sum(counts[folder] for folder in paths), 0
     while len(names := _names_at(paths.values(), level)) == 1 and names.isdisjoint(known):
         deeper = sum(counts[folder] for folder, steps in paths.items() if len(steps) > level + 1)
@@ -174,8 +214,8 @@ def _class_level(
     return level
 
 
-def empty_folders(source: str, classes: Collection[str]) -> list[str]:
-    """The folders beside the class folders that hold nothing. A bucket has none."""
+def _empty_folders(source: str, classes: Collection[str]) -> list[str]:
+    """Return the folders beside the class folders that hold nothing. A bucket has none."""
     if storage.is_remote(source):
         return []
     folder = storage.Folder(source)
@@ -184,9 +224,9 @@ def empty_folders(source: str, classes: Collection[str]) -> list[str]:
     return []
 
 
-def classes_of_other_splits(source: str, classes: Collection[str]) -> set[str]:
-    """If the source is one split's folder, the class folders of all the splits beside it, so that
-    splits which are built apart get one label map."""
+def _classes_of_other_splits(source: str, classes: Collection[str]) -> set[str]:
+    """Return the class folders of all the splits beside `source`, if that is one split's folder,
+    so that splits which are built apart get one label map."""
     above, _, own = source.rpartition("/")
     found: set[str] = set()
     if not splits.usual_name(own) or above.endswith("/"):

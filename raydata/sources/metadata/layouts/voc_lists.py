@@ -1,4 +1,4 @@
-"""Pascal VOC's splits: `ImageSets/TASK/train.txt` and its kin, beside `JPEGImages`."""
+"""Pascal VOC gives splits in `ImageSets/TASK/train.txt` and its kin, beside `JPEGImages`."""
 
 import pyarrow as pa
 
@@ -6,11 +6,16 @@ from raydata.core import storage
 from raydata.sources.files import walk
 from raydata.sources.files.text import read_text
 from raydata.sources.metadata.inputs import Inputs
+from raydata.sources.metadata.layouts import MetadataLayout
 
 _SPLITS = ("test", "val", "train", "trainval")  # an image is in the first that lists it
 
 
-def apply_voc_lists(inputs: Inputs, source: str, task: str) -> None:
+def read(inputs: Inputs) -> None:
+    (source, *more), kind = inputs.source.paths, inputs.source.kind
+    if kind == "videos" or (more and kind != "pairs"):
+        return
+    task = "Segmentation" if kind == "pairs" else "Main"
     above, _, name = source.rpartition("/")
     folder = f"{above if name == 'JPEGImages' else source}/ImageSets/{task}"
     first = inputs.table["key"][0].as_py()
@@ -24,3 +29,6 @@ def apply_voc_lists(inputs: Inputs, source: str, task: str) -> None:
     names = [split_of.get(walk.stem(key.rpartition("/")[2])) for key in inputs.keys]
     if any(names):
         inputs.set_splits(pa.array(names, pa.string()), f"the lists in ImageSets/{task}")
+
+
+LAYOUT = MetadataLayout(read, order=30)
