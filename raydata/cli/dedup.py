@@ -1,18 +1,15 @@
-"""`raydata dedup`."""
+"""`raydata dedup` takes its flags and prints its result here."""
 
 from typing import Any
 
 from raydata.cli.parsing import add_options
 from raydata.core.options import Run
-from raydata.curation.dedup.options import Closeness
+from raydata.curation.dedup.options import DedupOptions
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("dedup", help="mark exact and near duplicates")
     parser.add_argument("dataset", metavar="DIR")
-    parser.add_argument(
-        "--against", metavar="DIR", help="also mark the pictures that this dataset has"
-    )
     parser.add_argument(
         "--embeddings",
         nargs="?",
@@ -20,15 +17,16 @@ def add_parser(commands: Any) -> None:
         metavar="COLUMN",
         help="compare embeddings in place of hashes, which also finds crops",
     )
-    add_options(parser, Closeness, ["distance", "similarity"])
+    add_options(parser, DedupOptions, ["against", "distance", "similarity"])
     add_options(parser, Run, ["workers", "address", "verbose"])
 
 
-def run(folder: Any, against: str | None = None, **values: Any) -> int:
+def run(folder: Any, **values: Any) -> int:
     from raydata.cli.summary import escaped
     from raydata.curation.dedup.dedup import mark_duplicates
 
-    found = mark_duplicates(folder.uri, against, Closeness.pick(values), Run.pick(values))
+    against = values.get("against")
+    found = mark_duplicates(folder.uri, DedupOptions.pick(values), Run.pick(values))
     rows, duplicates, elsewhere = found["rows"], found["duplicates"], found["against"]
     facts = [
         ("dataset", folder.uri),

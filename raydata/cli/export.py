@@ -1,8 +1,10 @@
-"""`raydata export`."""
+"""`raydata export` takes its flags and prints its result here."""
 
 from typing import Any
 
+from raydata.cli.parsing import add_options
 from raydata.cli.summary import escaped
+from raydata.curation.export.options import RowFilter
 
 
 def add_parser(commands: Any) -> None:
@@ -14,15 +16,14 @@ def add_parser(commands: Any) -> None:
 
 
 def add_where(parser: Any) -> None:
-    text = "take only the rows that match, as in \"sharpness > 50 and label = 'cat'\""
-    parser.add_argument("--where", metavar="EXPRESSION", help=text)
+    add_options(parser, RowFilter)
 
 
-def run(folder: Any, out: str, where: str | None = None) -> int:
+def run(folder: Any, out: str, **options: Any) -> int:
     from raydata.curation.export.export import export
 
-    done = export(folder.uri, out, where=where)
-    left = f"; {done['left_out']:,} do not match" if where is not None else ""
+    done = export(folder.uri, out, **options)
+    left = f"; {done['left_out']:,} do not match" if "where" in options else ""
     print(escaped(f"Exported {done['rows']:,} rows to {out}{left}."))
     if done["renamed"]:
         print(f"{done['renamed']:,} had another's file name, and got a number after it.")

@@ -1,4 +1,4 @@
-"""A condition in SQL's words, such as `sharpness > 50 and label = 'cat'`, on small columns.
+"""A condition in SQL's words, such as `sharpness > 50 and label = 'cat'`, chooses rows.
 
 sqlglot only parses the text. The nodes in the tables below become calls of `pyarrow.compute`, and
 any other node is refused, so the text can neither run code nor open a file.
@@ -83,7 +83,7 @@ class _Term:
 
     @property
     def sort(self) -> str | None:
-        """None for a column that holds only nulls."""
+        """The sort of the values is None in a column that holds only nulls."""
         kind, types = self.values.type, pa.types
         tests = {
             _NUMBER: types.is_integer(kind) or types.is_floating(kind),
@@ -111,7 +111,7 @@ class Where:
         self.rows(schema_of({n: k for n, k in columns.items() if not k.is_blob}).empty_table())
 
     def rows(self, table: pa.Table) -> pa.Table:
-        """Those for which the condition is true."""
+        """Return the rows for which the condition is true."""
         try:
             matches = self._truth(self._tree, table)
         except RecursionError:
@@ -246,7 +246,7 @@ class Where:
         return pc.if_else(pc.is_valid(left.values), found, None)
 
     def _like(self, model: _Term, term: _Term) -> Any:
-        """The values of `term`, fit to stand beside those of `model`."""
+        """Return the values of `term`, fit to stand beside those of `model`."""
         kind = model.values.type
         if model.sort is None or term.sort is None:
             return term.values if model.sort is None else term.values.cast(kind)
@@ -338,7 +338,7 @@ def _constant(node: Any) -> pa.Scalar:
 
 
 def _computable(values: pa.Array) -> pa.Array:
-    """In a type for which Arrow has every function."""
+    """Return the values in a type for which Arrow has every function."""
     kind = values.type
     if pa.types.is_dictionary(kind):
         return _computable(values.dictionary_decode())
@@ -360,7 +360,7 @@ def _typed(term: _Term, other: _Term) -> Any:
 
 
 def _widened(term: _Term) -> Any:
-    """So that `width * height` does not overflow."""
+    """Widen numbers, so that `width * height` does not overflow."""
     values = _expect(term, _NUMBER, pa.float64())
     return values.cast(pa.int64() if pa.types.is_integer(values.type) else pa.float64())
 

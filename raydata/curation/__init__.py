@@ -1,1 +1,1 @@
-"""Work on a finished dataset: add columns, mark duplicates, export."""
+"""These commands work on a finished dataset: they add columns, mark duplicates and export."""

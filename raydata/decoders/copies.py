@@ -1,4 +1,4 @@
-"""`raydata convert`: rows pass through, and nothing is encoded again."""
+"""In `raydata convert` rows pass through, and nothing is encoded again."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -56,7 +56,7 @@ class RowCopier(Decoder):
 
 
 class ImportDecoder(ImageDecoder):
-    """Keeps another program's images as they are, once they prove to decode."""
+    """Another program's images stay as they are, once they prove to decode."""
 
     option_groups = ()
 

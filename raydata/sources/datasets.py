@@ -1,4 +1,4 @@
-"""What `raydata convert` reads: one of raydata's datasets, or another program's."""
+"""`raydata convert` reads one of raydata's datasets, or another program's."""
 
 import dataclasses
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The stages that `annotate` has options for. A dataset records those options for a repair."""
+"""`annotate`'s options name the built-in stages, and a dataset records them for a repair."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from raydata.store.job import Job
 
 
 def stages_for(options: Mapping[str, Any], job: Job) -> list[Stage]:
-    """`options` name one of `stats`, `image_encoder` and `text_encoder`."""
+    """Return the stages for one of `stats`, `image_encoder` and `text_encoder`."""
     if "image_encoder" in options:
         return image_stages(options["image_encoder"], job, options.get("embedding_col"))
     if "text_encoder" in options:

@@ -1,4 +1,4 @@
-"""Embeddings from a Hugging Face vision model, and how well a caption fits its picture."""
+"""These stages embed pictures with a vision model, and score how well captions fit them."""
 
 import functools
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from raydata.core.errors import UsageError, one_line, opt
 from raydata.core.fingerprint import fingerprint
 from raydata.core.records import Row
 from raydata.media.pixels import packed
+from raydata.stages.hub import loading
 from raydata.stages.stage import Batch, Stage
-from raydata.stages.text import import_transformers
 from raydata.store.job import Job
 
 IMAGE_EMBEDDING, CLIP_SCORE = "image_embedding", "clip_score"
@@ -25,21 +25,18 @@ Picture = Callable[[], np.ndarray]  # decodes when it is called
 
 
 class VisionModel:
-    """A model with its own preprocessing, on this process's GPU unless `device` says otherwise."""
+    """A model brings its own preprocessing, and by default runs on this process's GPU."""
 
     def __init__(self, name: str, device: str | None = None) -> None:
         import torch
 
-        library, self.name = import_transformers(), name
+        self.name = name
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        try:
+        with loading(f"the image encoder {name}") as library:
             self.processor = library.AutoImageProcessor.from_pretrained(name)
             model, loaded = library.AutoModel.from_pretrained(
                 name, dtype=torch.float32, output_loading_info=True
             )
-        except (OSError, ValueError, ImportError) as error:
-            message = f"Cannot load the image encoder {name} ({one_line(error)})."
-            raise UsageError(message) from error
         # transformers fills these with random numbers. A classifier's checkpoint has no pooler.
         self._untrained = set(loaded["missing_keys"])
         if lacking := sorted(key for key in self._untrained if not key.startswith("pooler.")):
@@ -50,7 +47,7 @@ class VisionModel:
         self.reads_text = all(hasattr(model, f"get_{of}_features") for of in ("image", "text"))
 
     def digest(self) -> str:
-        """Of the weights and the preprocessing, wherever they were loaded from."""
+        """Return a digest of the weights and the preprocessing, wherever they came from."""
         weights = {n: w for n, w in self.model.state_dict().items() if n not in self._untrained}
         return fingerprint([sorted(weights.items()), self.processor.to_json_string()])
 
@@ -90,11 +87,8 @@ class VisionModel:
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        try:
-            return import_transformers().AutoTokenizer.from_pretrained(self.name)
-        except (OSError, ValueError) as error:
-            message = f"Cannot load the tokenizer of {self.name} ({one_line(error)})."
-            raise UsageError(message) from error
+        with loading(f"the tokenizer of {self.name}") as library:
+            return library.AutoTokenizer.from_pretrained(self.name)
 
 
 class EmbedImages:
@@ -154,8 +148,10 @@ class ModelStage(Stage):
 
 
 def image_stages(name: str, job: Job, column: str | None = None) -> list[Stage]:
-    """The embedding, and with a CLIP-like model and captions, the score. They are two stages so
-    that a corrected caption costs no second pass over its picture."""
+    """Return the stage of the embedding, and with a CLIP-like model and captions that of the score.
+
+    They are two so that a corrected caption costs no second pass over its picture.
+    """
     if not (picture := first_of(job.columns, Image, Clip)):
         raise UsageError(
             f"{opt('image_encoder')} needs a column of images or clips, and there is none."

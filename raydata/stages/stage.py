@@ -1,4 +1,4 @@
-"""`Stage`: a user's function or model that maps a batch of rows to new columns."""
+"""A stage is a user's function or model that maps a batch of rows to new columns."""
 
 import functools
 import inspect
@@ -22,7 +22,7 @@ KEEP = "keep"  # in a stage's result: which rows stay
 
 @dataclass(frozen=True)
 class StageSettings(Options):
-    """How a stage runs. These may differ when a build resumes."""
+    """The settings say how a stage runs. They may differ when a build resumes."""
 
     batch_size: int = option(64, "rows in one call", low=1)
     num_cpus: float | None = option(None, "of each actor", float, low=0)
@@ -37,7 +37,7 @@ class StageSettings(Options):
 
 
 class Stage:
-    """A step of `build` that adds columns to batches of rows, in an actor pool of its own.
+    """A stage adds columns to batches of rows, in an actor pool of its own.
 
     `fn` is a function, or a class that each actor makes once and then calls. It takes a dict from
     each of `inputs` to a list of values, with pictures as uint8 (H, W, C) arrays. It returns a dict
@@ -86,16 +86,16 @@ class Stage:
         return f"Stage({self.name}, inputs={self.inputs}, columns={list(self.columns)})"
 
     def identity(self) -> str:
-        """What a dataset records, so that another stage is never taken for this one."""
+        """Return what a dataset records, so that another stage is never taken for this one."""
         types = [(name, str(column.arrow_type)) for name, column in self.columns.items()]
         return f"{self.name} version {self.version} ({fingerprint([self.fn, self.inputs, types])})"
 
     def load(self, name: str, kind: ColumnType, rows: list[Row]) -> list[Any]:
-        """What `fn` gets for one of its inputs. A built-in stage may decode less."""
+        """Return what `fn` gets for one of its inputs. A built-in stage may decode less."""
         return [kind.load(row[name], row) for row in rows]
 
     def start(self) -> StageFunction:
-        """The function, or a new instance of the class."""
+        """Return the function, or a new instance of the class."""
         target = self.fn
         while isinstance(target, functools.partial):
             target = target.func
@@ -103,7 +103,7 @@ class Stage:
 
 
 def declared_columns(given: Mapping[str, pa.DataType], raw: bool = False) -> Columns:
-    """The types of the columns that a user's stage or transform adds. `raw` is the dataset's."""
+    """Check the columns that a stage or a transform adds. `raw` is the dataset's encoding."""
     for name, kind in given.items():
         if not isinstance(kind, pa.DataType):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""What `annotate --stats` adds: sharpness, brightness, contrast and a perceptual hash."""
+"""`annotate --stats` adds sharpness, brightness, contrast and a perceptual hash."""
 
 import functools
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _FRAMES = 4  # of a clip
 
 
 class StatsStage(Stage):
-    """Measures a dataset's first image, or else its first clip."""
+    """This stage measures a dataset's first image, or else its first clip."""
 
     def __init__(self, job: Job) -> None:
         self.pictures = Pictures.of(job)
@@ -58,7 +58,7 @@ def _as_columns(picture: str, batch: Batch) -> dict[str, list[Any]]:
 
 @dataclass(frozen=True)
 class Pictures:
-    """A dataset's main pictures, without the padding that its build gave them."""
+    """These are a dataset's main pictures, without the padding that its build gave them."""
 
     name: str
     kind: Image | Clip
@@ -83,14 +83,14 @@ class Pictures:
         return replace(kind, mode="L") if kind.mode == "RGB" and not kind.raw else kind
 
     def frames(self, row: Row, grey: bool = True) -> Sequence[np.ndarray]:
-        """The picture, or some frames of the clip. With `grey`, as luma if that saves time."""
+        """Decode the picture, or some frames of the clip; with `grey`, as luma if quicker."""
         kind = self._grey if grey else self.kind
         viewport = Viewport(lambda size: self._window(size, row), _spread)
         decoded = kind.decode(row[self.name], row, viewport)
         return list(decoded) if isinstance(kind, Clip) else [decoded]
 
     def hash(self, row: Row, sums: Sequence[Sums] | None = None) -> bytes:
-        """`sums` are those of the row's `frames`, if the caller has them."""
+        """Hash a row's picture. `sums` are those of its `frames`, if the caller has them."""
         if found := phash(sums or [sums_of(frame) for frame in self.frames(row)]):
             return found
         colours = [opaque(frame).mean((0, 1)) for frame in self.frames(row, grey=False)]
@@ -118,5 +118,5 @@ def _extent(window: Window) -> tuple[float, float]:
 
 
 def _spread(length: int) -> list[int]:
-    """The middle frame of each of a clip's equal parts."""
+    """Return the middle frame of each of a clip's equal parts."""
     return [(2 * part + 1) * length // (2 * _FRAMES) for part in range(_FRAMES)]

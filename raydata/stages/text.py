@@ -1,47 +1,32 @@
-"""T5 encoder outputs for captions. torch and transformers are imported only when needed."""
+"""The text stage stores a T5 encoder's output for each caption."""
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from raydata.columns import TEXT_EMBEDDING, Tensor
-from raydata.core.errors import UsageError, one_line
+from raydata.core.errors import UsageError
 from raydata.core.limits import MAX_TOKENS
+from raydata.stages.hub import loading
 from raydata.stages.stage import Batch, Stage
 
 _SORTED_TOGETHER = 1024  # captions, so that those of like length share a pass
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
 
 
-def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        message = "An encoder needs transformers: install raydata's `text` extra."
-        raise UsageError(message) from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
 @functools.cache
 def embedding_width(name: str) -> int:
-    """Checks the name without loading the weights."""
-    try:
-        config = import_transformers().AutoConfig.from_pretrained(name)
-    except UsageError:
-        raise
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot load the text encoder {name} ({one_line(error)}).") from error
+    """Check the model's name and return its width, without loading the weights."""
+    with loading(f"the text encoder {name}") as library:
+        config = library.AutoConfig.from_pretrained(name)
     if config.model_type not in ("t5", "mt5", "umt5"):
         raise UsageError(f"{name} is a {config.model_type} model, not a T5.")
     return config.d_model
 
 
 class TextStage(Stage):
-    """What `text_encoder` adds to a build. A missing caption is embedded as the empty text."""
+    """`text_encoder` adds this stage. A missing caption is embedded as the empty text."""
 
     takes_any_gpu = True
 
@@ -71,13 +56,13 @@ class TextEncoder:
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         # T5 overflows in float16.
         dtype = torch.bfloat16 if self._device.type == "cuda" else torch.float32
-        library = import_transformers()
-        self._tokenizer = library.AutoTokenizer.from_pretrained(name)
-        model = library.AutoModelForTextEncoding.from_pretrained(name, dtype=dtype)
+        with loading(f"the text encoder {name}") as library:
+            self._tokenizer = library.AutoTokenizer.from_pretrained(name)
+            model = library.AutoModelForTextEncoding.from_pretrained(name, dtype=dtype)
         self._model = model.to(self._device).eval()
 
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """A float32 (tokens, width) array for each text."""
+        """Return a float32 (tokens, width) array for each text."""
         import torch
 
         if not texts:
@@ -97,7 +82,7 @@ class TextEncoder:
         return [out[at] for at in range(len(texts))]
 
     def _batches(self, tokens: list[list[int]]) -> Iterator[list[int]]:
-        """Texts of like length, so that little of a batch is padding."""
+        """Group texts of like length, so that little of a batch is padding."""
         budget = _BATCH_TOKENS.get(self._device.type, _BATCH_TOKENS["cpu"])
         batch: list[int] = []
         for at in sorted(range(len(tokens)), key=lambda at: len(tokens[at])):

@@ -1,4 +1,4 @@
-"""Write annotated columns: files beside the shards, one for each column and shard.
+"""Annotated columns are files beside the shards, one for each column and shard.
 
 A file has a row for each row of its shard. Beside each value stands a digest of the cells that it
 was made from, or null if the row has been given none. Every commit compares these digests wherever
@@ -25,7 +25,7 @@ from raydata.columns.conventions import KEY
 from raydata.columns.picture import Picture
 from raydata.core import storage
 from raydata.core.errors import UsageError
-from raydata.store.change import PROGRESS, Change, exclusive
+from raydata.store.change import PROGRESS, Change, transaction
 from raydata.store.folder import COLUMNS, DatasetFolder, column_files, column_folder
 from raydata.store.formats import writer_for
 from raydata.store.job import Annotation, ColumnFile, Job, Manifest, Receipt
@@ -38,7 +38,7 @@ _LONGEST_FOLDER = 250
 
 @dataclass(frozen=True)
 class Preview(DatasetFolder):
-    """A dataset as it will be: the files in `prepared` are read from the folder `change`."""
+    """A preview shows a dataset as it will be: it reads the `prepared` files from `change`."""
 
     change: str = ""
     prepared: frozenset[str] = frozenset()
@@ -48,7 +48,7 @@ class Preview(DatasetFolder):
 
 
 class Inputs:
-    """What an annotated column is made from, in a dataset as it is now."""
+    """The inputs are the columns that an annotated one is made from, as they are now."""
 
     def __init__(self, folder: DatasetFolder, manifest: Manifest, name: str) -> None:
         own = manifest.annotations[name]
@@ -64,7 +64,7 @@ class Inputs:
         self.manifest = Manifest(manifest.built, manifest.shards, made)
 
     def digests(self, number: int) -> pa.Array:
-        """One for each row of a shard. An input that the dataset lacks counts as null."""
+        """Return a digest for each row of a shard. An input that is not there counts as null."""
         spec, count, cells = self.manifest.job.spec, self.manifest.shards[number].rows, []
         present = [name for name in self.names if name in spec.columns]
         index = read_index(self.folder, self.manifest, number, present)
@@ -81,7 +81,7 @@ class Inputs:
 def is_current(
     folder: DatasetFolder, manifest: Manifest, number: int, name: str, digests: pa.Array
 ) -> np.ndarray:
-    """Which rows of a shard have a value of this column that was made from these inputs."""
+    """Tell which rows of a shard have a value of this column that was made from these inputs."""
     had = read_column_index(folder, manifest, number, name)[inputs_column(name)]
     return np.asarray(pc.equal(had, digests).fill_null(False))
 
@@ -113,8 +113,11 @@ def write_column(
     values: Any,
     inputs: pa.Array | pa.ChunkedArray,
 ) -> ColumnFile:
-    """`values` are a list in their stored form, or for a small column an Arrow array. `inputs`
-    are their digests."""
+    """Write one shard's part of a column.
+
+    `values` are a list in their stored form, or for a small column an Arrow array. `inputs` are
+    the digests of what they were made from.
+    """
     if isinstance(values, list) and not kind.is_blob:
         values = kind.to_arrow(values)
     target, index_target = column_files(name, kind, number)
@@ -147,7 +150,7 @@ def write_column(
 def held_values(
     folder: DatasetFolder, manifest: Manifest, number: int, name: str, places: Iterable[int | None]
 ) -> list[Any]:
-    """An annotated column's values in these rows of a shard, in their stored form."""
+    """Return an annotated column's values in these rows of a shard, in their stored form."""
     if not manifest.annotations[name].kind.is_blob:
         own = read_column_index(folder, manifest, number, name)[name]
         return own.take(pa.array(list(places), pa.int64())).to_pylist()
@@ -157,7 +160,7 @@ def held_values(
 
 
 class ColumnChange:
-    """The annotated columns of a change, as it is being prepared. Use it under `exclusive`."""
+    """A column change prepares the annotated columns of a change, inside a `transaction`."""
 
     def __init__(self, change: Change, old: Manifest, built: Manifest | None = None) -> None:
         """`built` gives the dataset's shards, if some of them lie in the change."""
@@ -172,7 +175,7 @@ class ColumnChange:
 
     @property
     def preview(self) -> Preview:
-        """The folder in which to read `manifest`."""
+        """`manifest` is to be read in this folder."""
         uri = self.change.dataset.uri
         return Preview(uri, change=self.change.folder.uri, prepared=frozenset(self._prepared))
 
@@ -232,7 +235,7 @@ class ColumnChange:
         self.record(name, dict(zip(numbers, files, strict=True)))
 
     def inputs_changed(self, name: str, number: int) -> bool:
-        """Whether some row of a shard may have other inputs for this column than it had."""
+        """Tell whether some row of a shard may have other inputs for this column than it had."""
         now = self.manifest.shards[number]
         old = self._old.shards[number] if number < len(self._old.shards) else None
         if old is None or _content(old) != _content(now):
@@ -243,7 +246,7 @@ class ColumnChange:
     def resolve(self, repair: Callable[[str], None] = lambda _: None) -> Manifest:
         """Take away the values whose inputs have changed. Returns the manifest to commit.
 
-        `mend` is called with each column once its inputs are as they will be.
+        `repair` is called with each column once its inputs are as they will be.
         """
         for name in self._in_order():
             repair(name)
@@ -264,7 +267,7 @@ class ColumnChange:
         return manifest
 
     def _in_order(self) -> list[str]:
-        """Each annotated column after its inputs."""
+        """Return the annotated columns, each after its inputs."""
         folder, now = self.change.dataset, self.manifest
         needs = {name: Inputs(folder, now, name).manifest.annotations for name in now.annotations}
         try:
@@ -290,7 +293,7 @@ class ColumnChange:
     def _revised(
         self, made_from: Inputs, name: str, gone: pa.Array, number: int
     ) -> tuple[ColumnFile, list[str], int] | None:
-        """The new file, the keys that lost their value, and how many of those are still rows."""
+        """Return the new file, the keys that lost their value, and how many of them are left."""
         folder, now, kind = made_from.folder, self.manifest, self.manifest.annotations[name].kind
         if name not in now.shards[number].annotations:
             return None
@@ -322,7 +325,7 @@ def _content(shard: Receipt) -> tuple[str, str]:
 
 
 def places_of(chosen: np.ndarray) -> list[int | None]:
-    """For `held_values`."""
+    """Turn a mask of rows into the places that `held_values` takes."""
     return [at if is_chosen else None for at, is_chosen in enumerate(chosen)]
 
 
@@ -333,13 +336,9 @@ def commit_columns(
     annotations: Mapping[str, Annotation],
 ) -> Manifest:
     """Add or replace whole columns. `table` has a row for each row of `manifest`, in its order."""
-    with exclusive(folder) as check_lock:
-        if folder.manifest() != manifest:
-            raise UsageError(f"Another raydata run has just changed {folder.uri}; try again.")
-        change = Change(folder, "columns", keeps_shards=True)
-        columns = ColumnChange(change, manifest)
+    with transaction(folder, manifest) as held:
+        columns = ColumnChange(Change(held, "columns", keeps_shards=True), manifest)
         columns.declare(annotations)
         for name, annotation in annotations.items():
             columns.put(name, table[name].cast(annotation.kind.arrow_type))
-        check_lock()
         return columns.commit()

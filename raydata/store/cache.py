@@ -1,4 +1,4 @@
-"""A bounded local cache of remote shards and large indexes, which a machine's processes share.
+"""A machine's processes share one bounded cache of remote shards and large indexes.
 
 Each file has a lock for whoever is making it. The lock of the whole cache is held only to make
 room, so no process waits for a download that it does not need.
@@ -44,7 +44,7 @@ def _shard_name(sha256: str) -> str:
 
 
 def download(uri: str, target: Path, sha256: str, size: int) -> None:
-    """Raises DamagedError, and leaves no copy, unless the content has this checksum."""
+    """Copy a file. Raise DamagedError, and leave no copy, unless it has this checksum."""
     digest = hashlib.sha256()
     # Not truncated first: a draft in the cache holds its room by its length.
     with open(target, "r+b" if target.exists() else "wb") as sink:
@@ -67,7 +67,7 @@ def _chunks(uri: str, size: int) -> Iterator[bytes]:
 
 
 def fetch(uri: str, sha256: str, size: int) -> Path:
-    """A shard's local copy. One shard larger than the whole cache is still held, alone."""
+    """Return a shard's local copy. One shard larger than the whole cache is still held, alone."""
     name = _shard_name(sha256)
     if path := _whole(name, size):
         return path
@@ -100,14 +100,14 @@ def discard(sha256: str) -> None:
 
 
 def used(name: str) -> Path:
-    """A file of the cache, which now is the last to make room. Raises FileNotFoundError."""
+    """Return a file of the cache, which now is the last to go. Raise FileNotFoundError."""
     os.utime(path := _root() / name)
     return path
 
 
 @contextlib.contextmanager
 def making(name: str) -> Iterator[None]:
-    """Waits for any other process that is making this file."""
+    """Wait for any other process that is making this file."""
     path = _root() / f"{name}.lock"
     with filelock.FileLock(path):
         try:
@@ -118,8 +118,8 @@ def making(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def draft(name: str, size: int = 0) -> Iterator[Path]:
-    """A file to fill, under `making`. It counts as `size` bytes at once, and takes its name at
-    the end."""
+    """Yield a file to fill, under `making`. It counts as `size` bytes at once, and takes its name
+    at the end."""
     root = _root()
     path = root / f"{name}.{uuid.uuid4().hex}.draft"
     with contextlib.ExitStack() as cleanup:

@@ -1,4 +1,4 @@
-"""A hidden file that tells Hugging Face `datasets` which columns are pictures, and the classes.
+"""A hidden file tells Hugging Face `datasets` which columns are pictures, and the classes.
 
 A shard cannot say that itself: its pictures are plain bytes, and an append adds classes.
 """

@@ -1,4 +1,4 @@
-"""A table that a machine's processes share, as a memory-mapped file in the cache."""
+"""A machine's processes share a large table as a memory-mapped file in the cache."""
 
 import contextlib
 import itertools
@@ -58,7 +58,7 @@ class MappedTable:
         return pa.chunked_array(arrays, self.schema.field(name).type)
 
     def take(self, rows: np.ndarray) -> pa.Table:
-        """Chunk by chunk: Arrow's own `take` would first join whole columns."""
+        """Take rows chunk by chunk: Arrow's own `take` would first join whole columns."""
         if len(self._chunks) == 1 or not len(rows):
             return pa.Table.from_batches([self._chunks[0].take(rows)])
         order = np.argsort(rows)
@@ -83,7 +83,7 @@ def _mapped(path: Path) -> list[pa.RecordBatch]:
 
 
 def _chunked(parts: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
-    """At least one chunk, if there is a part."""
+    """Yield at least one chunk, if there is a part."""
     held: list[pa.Table] = []
     size = 0
     for part in parts:

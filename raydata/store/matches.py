@@ -1,4 +1,4 @@
-"""The index of a dataset, narrowed to the rows that match `--where`."""
+"""`Matches` narrows the index of a dataset to the rows that meet a condition."""
 
 import dataclasses
 import logging

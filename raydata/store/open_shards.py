@@ -1,6 +1,6 @@
-"""The shards that this process holds open, for all its datasets together."""
+"""A process holds a bounded number of shards open, for all its datasets together."""
 
-import contextlib
+import logging
 import os
 import resource
 import threading
@@ -12,6 +12,10 @@ from pathlib import Path
 from raydata.store.formats.base import Reader
 
 _MOST = 4096
+_FEW_FILES = (
+    "The limit on open files lets only %d shards stay open, which slows a shuffled epoch: "
+    "run `ulimit -n %d` before Python starts."
+)
 
 
 @dataclass
@@ -31,6 +35,7 @@ class OpenShards:
         self._inherited: list[object] = []
         self._lock = threading.RLock()  # a reader may be collected while it is held
         self._copies_since_check = 0
+        self._has_warned = False
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
@@ -50,9 +55,13 @@ class OpenShards:
             self._shards[owner, shard] = opened
             if opened.copy:
                 self._close_evicted()
-            most = _budget(len(self._shards))
+            most = _budget()
             while len(self._shards) > most:
-                self._shards.popitem(last=False)
+                closed = self._shards.popitem(last=False)[1]
+                # Opening an HDF5 or LMDB shard costs as much as decoding several samples.
+                if closed.reader.needs_local_file and most < _MOST and not self._has_warned:
+                    self._has_warned = True
+                    logging.getLogger("raydata").warning(_FEW_FILES, most, 2 * _MOST)
 
     def _close_evicted(self) -> None:
         """A copy that has left the cache frees its disk space only once it is closed."""
@@ -73,18 +82,9 @@ class OpenShards:
                 self._shards.pop(key, None)
 
 
-def _budget(wanted: int) -> int:
-    """Opening an HDF5 or LMDB shard costs as much as decoding several samples. So a soft limit on
-    open files that is in the way is raised, as far as the hard limit allows."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return _MOST
-    enough = 2 * _MOST if hard == resource.RLIM_INFINITY else min(hard, 2 * _MOST)
-    if 2 * wanted > soft < enough:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (enough, hard))
-            soft = enough
-    return min(_MOST, soft // 2)
+def _budget() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return _MOST if soft == resource.RLIM_INFINITY else min(_MOST, soft // 2)
 
 
 OPEN_SHARDS = OpenShards()

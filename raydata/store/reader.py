@@ -1,4 +1,4 @@
-"""Read a finished dataset: small columns from its index, blobs from its shards.
+"""A finished dataset's small columns are read from its index, and its blobs from its shards.
 
 Nothing is returned unchecked. The manifest vouches for each index by its SHA-256, and an index
 for each blob by its digest. Where a version-1 index has no digest, the manifest must still list
@@ -38,7 +38,7 @@ _SMALL_FILE = 64 << 20  # a remote file of annotated blobs up to this size is al
 
 
 class _File(NamedTuple):
-    """A shard, or one of its annotated columns."""
+    """A file is a shard, or one of its annotated columns."""
 
     name: str
     sha256: str
@@ -48,7 +48,7 @@ class _File(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a row lies in its dataset."""
+    """A place says where a row lies in its dataset."""
 
     shard: int
     row: int
@@ -61,7 +61,7 @@ class Place(NamedTuple):
 def read_index(
     folder: DatasetFolder, manifest: Manifest, number: int, columns: list[str] | None = None
 ) -> pa.Table:
-    """One shard's index. A blob among `columns` brings what `BlobReader` needs to fetch it.
+    """Read one shard's index. A blob among `columns` brings what `BlobReader` needs to fetch it.
 
     It has the same columns in every format version: digests that it lacks are null. Annotated
     columns are among the others.
@@ -98,7 +98,7 @@ def _stored_index(folder: DatasetFolder, shard: Receipt, names: list[str]) -> di
 def read_column_index(
     folder: DatasetFolder, manifest: Manifest, number: int, name: str, keys: bool = False
 ) -> pa.Table:
-    """An annotated column's own part of a shard's index, with the digests of its inputs."""
+    """Read an annotated column's own part of a shard's index, with the digests of its inputs."""
     kind, shard = manifest.annotations[name].kind, manifest.shards[number]
     types = [pa.int64(), pa.int64(), pa.uint64()] if kind.is_blob else [kind.arrow_type]
     fields = dict(zip(index_columns(column_spec(name, kind), [name]), types, strict=True))
@@ -123,7 +123,7 @@ def _checked(
 
 
 def index_columns(spec: ShardSpec, columns: Iterable[str]) -> list[str]:
-    """The columns of the index that stand for these of the dataset."""
+    """Name the columns of the index that stand for these of the dataset."""
     groups = (blob_columns(spec, name) if name in spec.blobs else [name] for name in columns)
     return list(dict.fromkeys(name for group in groups for name in group))
 
@@ -139,7 +139,7 @@ def check_shard(folder: DatasetFolder, shard: Receipt) -> None:
 
 
 def shard_rows(folder: DatasetFolder, spec: ShardSpec, receipt: Receipt) -> Iterator[Row]:
-    """A shard's rows in their stored form and order, from the shard alone, with no index.
+    """Yield a shard's rows in their stored form and order, from the shard alone, with no index.
 
     Raises DamagedError, before the first row, unless the shard has its receipt's checksum.
     """
@@ -182,7 +182,7 @@ def _replaced(folder: DatasetFolder) -> DamagedError:
 
 
 def _listed_now(folder: DatasetFolder) -> dict[int, Receipt] | None:
-    """The shards of the manifest that is there now, if there is one that can be read."""
+    """Return the shards of the manifest that is there now, if one can be read."""
     try:
         stored = folder.read_json(MANIFEST)
         return {shard["number"]: Receipt.from_json(shard) for shard in stored["shards"]}
@@ -202,7 +202,7 @@ def _blaming(folder: DatasetFolder, shard: Receipt, file: str = "") -> Iterator[
 
 
 class BlobReader:
-    """Fetches and checks the blobs of index rows. It can be pickled, forked and shared by threads.
+    """A reader fetches and checks index rows' blobs. It can be pickled, forked and shared.
 
     `shards` are the receipts of the manifest from which the rows' index was read. Remote shards
     are read by byte range, unless their format needs a file or `whole_shards` is set: those are
@@ -228,13 +228,13 @@ class BlobReader:
         return BlobReader, (self.folder, self.spec, list(self._shards.values()), self._whole_shards)
 
     def only(self, numbers: Iterable[int]) -> "BlobReader":
-        """A reader of these shards, which is quicker to send to a task."""
+        """Return a reader of these shards, which is quicker to send to a task."""
         shards = (self._shards[number] for number in numbers)
         return BlobReader(self.folder, self.spec, shards, self._whole_shards)
 
     @functools.cached_property
     def streaming(self) -> "BlobReader":
-        """This reader, with `whole_shards`."""
+        """This is the same reader with `whole_shards`."""
         return BlobReader(self.folder, self.spec, self._shards.values(), True)
 
     @functools.cached_property
@@ -249,8 +249,8 @@ class BlobReader:
         cache.fetch(self.folder.path(shard.file), shard.sha256, shard.bytes)
 
     def has_digests(self, row: Row, columns: Sequence[str] | None = None) -> bool:
-        """Whether `read` can notice damage to any blob of this row. Where it cannot, which is in
-        version 1 beside the picture, `check_shard` can."""
+        """Tell whether `read` can notice damage to any blob of this row. Where it cannot, which is
+        in version 1 beside the picture, `check_shard` can."""
         places = [at for name, at in self._columns.items() if columns is None or name in columns]
         return all(not row[at.length] or row.get(at.digest) is not None for at in places)
 
@@ -260,7 +260,7 @@ class BlobReader:
     def read_all(
         self, rows: Sequence[Row], columns: Sequence[str], map: Callable[..., Iterable[Row]] = map
     ) -> list[Row]:
-        """These blobs of each row. `map` may be that of a thread pool."""
+        """Fetch these blobs of each row. `map` may be that of a thread pool."""
         unchecked: dict[int, OpenShard] = {}
 
         def blobs(row: Row) -> Row:

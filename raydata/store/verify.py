@@ -1,4 +1,4 @@
-"""Check every checksum and count of a finished dataset."""
+"""`verify` checks every checksum and count of a finished dataset."""
 
 import hashlib
 from collections import Counter
@@ -96,7 +96,7 @@ def _stray_columns(folder: DatasetFolder, manifest: Manifest) -> list[Problem]:
 
 
 def _repeated_key(folder: DatasetFolder, manifest: Manifest) -> str | None:
-    """By hashes first, which take 8 bytes for each input."""
+    """Look for a repeated key by hashes first, which take 8 bytes for each input."""
 
     def keys() -> Iterator[str]:
         for table in plan.files(folder, manifest.job, ["key", plan.SHARD]):

@@ -1,6 +1,5 @@
 """Columns that are added to a finished dataset."""
 
-import json
 import os
 import shutil
 
@@ -10,10 +9,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from support import killed
+from support.annotating import annotate, build, captioned, column, rows
 from support.checks import checksums, file_names
 from support.datasets import dataset_of
 from support.paths import FIXTURES
-from support.pictures import encoded, opened, photo, photo_folder, put, tree
+from support.pictures import encoded, opened, photo, put, tree
 
 import raydata
 from raydata import ImageFolder, RaydataError, Stage
@@ -44,34 +44,12 @@ LETTERS = Stage(count_letters, columns={"letters": pa.int64()}, inputs=["caption
 
 @pytest.fixture
 def root(tmp_path):
-    root = photo_folder(tmp_path / "in", each=4)
-    for path in list(root.glob("*/*.jpg")):
-        put(path.with_suffix(".txt"), f"a {path.parent.name}")
-    return root
-
-
-def build(root, out, **options):
-    options = {"size": 32, "shard_size": 3, "workers": 0, **options}
-    raydata.build(ImageFolder(root), out, **options)
-    return out
+    return captioned(tmp_path / "in")
 
 
 @pytest.fixture
 def out(root, tmp_path):
     return build(root, tmp_path / "out")
-
-
-def annotate(out, stage=None, **options):
-    return raydata.annotate(out, stage, **{"workers": 0, **options})
-
-
-def rows(out, **options):
-    data = raydata.open_dataset(out, **options)
-    return {sample["key"]: sample for sample in map(data.__getitem__, range(len(data)))}
-
-
-def column(out, name):
-    return {key: row[name] for key, row in rows(out, columns=["key", name]).items()}
 
 
 def check_measured(out):
@@ -417,83 +395,3 @@ def test_on_ray_gives_the_same_files_and_survives_a_dying_actor(local_ray, out, 
     annotate(here, stage)
     annotate(out, stage, workers=1)
     assert (tmp_path / "died").exists() and tree(out) == tree(here)
-
-
-def stored_pictures(out):
-    return [opened(row["image"]).convert("RGB") for row in rows(out, decode=False).values()]
-
-
-def test_image_embeddings_are_those_of_transformers(dinov2, tmp_path):
-    import torch
-    from transformers import AutoImageProcessor, AutoModel
-
-    put(tmp_path / "in/a.png", photo(90, 60))
-    put(tmp_path / "in/b.png", photo(40, 3, seed=1))
-    out = build(tmp_path / "in", tmp_path / "out", fit="none", encode="png")
-    assert main(["annotate", str(out), "--image-encoder", dinov2, "--workers", "0"]) == 0
-    inputs = AutoImageProcessor.from_pretrained(dinov2)(stored_pictures(out), return_tensors="pt")
-    with torch.inference_mode():
-        expected = AutoModel.from_pretrained(dinov2)(**inputs).pooler_output
-    ours = torch.stack(list(column(out, "image_embedding").values()))
-    assert ours.shape == (2, 384) and torch.allclose(ours, expected, atol=1e-4)
-
-
-TINY = {
-    "hidden_size": 16,
-    "intermediate_size": 16,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-}
-
-
-def test_a_clip_model_scores_captions_and_a_correction_scores_only_its_row(out, tmp_path):
-    torch, library = map(pytest.importorskip, ("torch", "transformers"))
-    letters = [chr(c) + end for c in range(97, 123) for end in ("", "</w>")]
-    vocabulary = {word: n for n, word in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
-    text = {**TINY, "vocab_size": 54, "bos_token_id": 52, "eos_token_id": 53}
-    vision = {**TINY, "image_size": 32, "patch_size": 8}
-    config = library.CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)
-    model, tokenizer = library.CLIPModel(config).eval(), library.CLIPTokenizer(vocabulary, [])
-    processor = library.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
-    for part in (model, tokenizer, processor):
-        part.save_pretrained(name := str(tmp_path / "clip"))
-
-    assert annotate(out, image_encoder=name)["computed"] == {"image_embedding": 8, "clip_score": 8}
-    table = put(tmp_path / "t.json", json.dumps([{"key": "cat/0001.jpg", "caption": "fox " * 99}]))
-    result = annotate(out, image_encoder=name, table=table)
-    assert result["computed"] == {"image_embedding": 0, "clip_score": 1}
-    captions = list(column(out, "caption").values())
-    tokens = tokenizer(captions, padding=True, truncation=True, max_length=77, return_tensors="pt")
-    with torch.inference_mode():
-        logits = model(**tokens, **processor(stored_pictures(out), return_tensors="pt"))[0]
-        expected = logits.diagonal() / model.logit_scale.exp()
-    assert np.allclose(list(column(out, "clip_score").values()), expected, atol=1e-5)
-
-    library.CLIPModel(config).save_pretrained(name)
-    with pytest.raises(RaydataError, match="image_embedding was made by"):
-        annotate(out, image_encoder=name)
-
-
-def test_a_classifier_gives_its_class_token_and_no_untrained_pooler(root, tmp_path):
-    torch, library = map(pytest.importorskip, ("torch", "transformers"))
-    out, name = build(root, tmp_path / "out", mode="L"), str(tmp_path / "vit")
-    model = library.ViTForImageClassification(library.ViTConfig(**TINY, image_size=32)).eval()
-    processor = library.ViTImageProcessor(size=32)
-    for part in (model, processor):
-        part.save_pretrained(name)
-    annotate(out, image_encoder=name, embedding_col="vit")
-    assert annotate(out, image_encoder=name, embedding_col="vit")["computed"] == {"vit": 0}
-    with torch.inference_mode():
-        states = model.vit(**processor(stored_pictures(out), return_tensors="pt"))[0]
-    assert torch.allclose(torch.stack(list(column(out, "vit").values())), states[:, 0], atol=1e-5)
-
-
-def test_text_embeddings_are_a_builds_and_follow_corrected_captions(t5, root, tmp_path):
-    built = build(root, tmp_path / "built", text_encoder=t5)
-    table = put(tmp_path / "t.csv", "key,caption\ncat/0000.jpg,a dog")
-    stored = column(built, "text_embedding")
-    assert "before they were corrected" in annotate(built, table=table)["warnings"][0]
-    assert not annotate(built, text_encoder=t5, replace=True)["warnings"]
-    stored["cat/0000.jpg"] = stored["dog/0000.jpg"]
-    for key, embedding in column(built, "text_embedding").items():
-        assert np.allclose(embedding, stored[key], atol=1e-5)

@@ -1,4 +1,4 @@
-"""The options of `annotate`, apart from its work, so that `--help` is quick."""
+"""The options of `annotate` stand apart from its work, so that `--help` is quick."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +8,8 @@ from raydata.core.options import Options, option
 
 
 @dataclass(frozen=True)
-class Annotating(Options):
-    """Which columns are added."""
+class AnnotateOptions(Options):
+    """Columns to add, correct or drop."""
 
     stats: bool = option(False, "add sharpness, brightness, contrast and a perceptual hash")
     image_encoder: str | None = option(
@@ -33,7 +33,7 @@ class Annotating(Options):
         self._set("drop", [self.drop] if isinstance(self.drop, str) else list(self.drop or ()))
 
     def built_in(self) -> list[dict[str, Any]]:
-        """The options of each built-in stage that is asked for."""
+        """Return the options of each built-in stage that is asked for."""
         groups = [["stats"], ["image_encoder", "embedding_col"], ["text_encoder"]]
         chosen = [{n: getattr(self, n) for n in group if getattr(self, n)} for group in groups]
         return list(filter(None, chosen))

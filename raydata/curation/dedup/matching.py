@@ -1,4 +1,4 @@
-"""Which vectors are near which, through faiss. A vector is a hash or an embedding."""
+"""faiss tells which vectors are near which. A vector is a hash or an embedding."""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import faiss
 import numpy as np
+
+from raydata.curation.dedup.vectors import Vectors
 
 NONE = -1  # in place of a vector's number
 _BATCH = 2048
@@ -28,7 +30,7 @@ class Space(ABC):
     def inverted_index(self, width: int, lists: int) -> Any: ...
 
     def index(self, vectors: np.ndarray, rows: np.ndarray) -> Any:
-        """An empty index that suits these rows of `vectors`."""
+        """Return an empty index that suits these rows of `vectors`."""
         if len(rows) <= self.exact_up_to:
             return self.exact_index(vectors.shape[1])
         lists = 2 * math.isqrt(len(rows))
@@ -41,13 +43,13 @@ class Space(ABC):
         return vectors[rows].astype(self.dtype, copy=False)
 
     def nearest(self, index: Any, queries: np.ndarray) -> np.ndarray:
-        """The place in `index` of the nearest vector to each, or NONE if that is not near."""
+        """Return the place in `index` of the nearest vector to each, or NONE if none is near."""
         distances, places = index.search(queries, 1)
         return np.where(distances[:, 0] < self.radius, places[:, 0], NONE)
 
 
 class Hashes(Space):
-    """Packed bits. The distance is the number of those that differ."""
+    """Hashes are packed bits, and their distance is the number of those that differ."""
 
     dtype, exact_up_to = np.uint8, 50_000
 
@@ -61,7 +63,7 @@ class Hashes(Space):
 
 
 class Embeddings(Space):
-    """Vectors of length 1. The distance is the squared Euclidean one: 2 - 2 cos."""
+    """Embeddings have the length 1, and their distance is the squared Euclidean one: 2 - 2 cos."""
 
     dtype, exact_up_to = np.float32, 20_000
 
@@ -76,8 +78,41 @@ class Embeddings(Space):
         return index
 
 
+def _distinct(vectors: Vectors, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first row in `order` of each identity, and for every row that first one."""
+    order = order[vectors.present[order]]
+    _, firsts, inverse = np.unique(vectors.identity[order], return_index=True, return_inverse=True)
+    first = np.arange(len(vectors.present))
+    first[order] = order[firsts][inverse]
+    return order[np.sort(firsts)], first
+
+
+def kept_rows(space: Space, vectors: Vectors, best_first: np.ndarray) -> np.ndarray:
+    """Give each row the row that is kept in its place, which may be itself."""
+    rows, first = _distinct(vectors, best_first)
+    kept = np.arange(len(first))
+    kept[rows] = originals(space, vectors.values, rows)
+    return kept[first]
+
+
+def matches_in(
+    space: Space, ours: Vectors, kept: np.ndarray, theirs: Vectors, best_first: np.ndarray
+) -> np.ndarray:
+    """Give each of our rows one of theirs that is near it or near its `kept` row, or NONE."""
+    asked, first = _distinct(ours, np.arange(len(ours.present)))
+    found = np.full(len(first), NONE)
+    rows = _distinct(theirs, best_first)[0]
+    is_kept = originals(space, theirs.values, rows) == rows
+    # Their originals come first, which spares a placeholder the search among its many copies.
+    for some in (rows[is_kept], rows[~is_kept]):
+        asked = asked[found[asked] == NONE]
+        found[asked] = _nearest_rows(space, ours.values, asked, theirs.values, some)
+    found = found[first]
+    return np.where(found == NONE, found[kept], found)
+
+
 def originals(space: Space, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For each of `rows`, which come best first, the kept row that it is near: an earlier one, or
+    """Give each of `rows`, which come best first, the kept row that it is near: an earlier one, or
     else itself.
 
     Only kept rows enter the index. So every copy is near its own original, and no chain of small
@@ -114,10 +149,10 @@ def _originals_in_batch(space: Space, vectors: np.ndarray) -> np.ndarray:
     return found
 
 
-def matches(
+def _nearest_rows(
     space: Space, queries: np.ndarray, asked: np.ndarray, vectors: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """For each `asked` row of `queries`, the nearest of `rows` of `vectors`, if that is near."""
+    """Give each `asked` row of `queries` the nearest of `rows` of `vectors`, if that is near."""
     found = np.full(len(asked), NONE)
     if not len(rows):
         return found

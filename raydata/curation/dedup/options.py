@@ -1,4 +1,4 @@
-"""The options of `dedup`, apart from it so that `--help` need not load faiss."""
+"""The options of `dedup` stand apart from its work, so that `--help` need not load faiss."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +10,19 @@ DISTANCE, SIMILARITY = 24, 0.95
 
 
 @dataclass(frozen=True)
-class Closeness(Options):
+class DedupOptions(Options):
     """What counts as a copy."""
 
-    embeddings: Any = option(False, "compare embeddings, which also finds crops", object)
+    against: Any = option(
+        None, "also mark the pictures that this dataset has", object, metavar="DIR"
+    )
+    embeddings: Any = option(
+        False,
+        "compare embeddings in place of hashes, which also finds crops",
+        object,
+        metavar="COLUMN",
+        bare=True,
+    )
     distance: int | None = option(
         None, f"most differing bits of 256, in hashes (default: {DISTANCE})", int, low=0, high=64
     )

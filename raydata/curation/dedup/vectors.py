@@ -1,4 +1,4 @@
-"""What `dedup` compares: a vector for each row, which is its picture's hash or an embedding."""
+"""`dedup` compares a vector for each row, which is its picture's hash or an embedding."""
 
 import dataclasses
 import os
@@ -51,7 +51,7 @@ class Dataset:
         return BlobReader(self.folder, self.manifest.job.spec, self.manifest.shards, True)
 
     def picture_digests(self) -> pa.ChunkedArray | None:
-        """Equal where the stored pictures are the same bytes."""
+        """Return numbers that are equal where the stored pictures are the same bytes."""
         if not (name := first_of(self.columns, Image, Clip)):
             return None
         return self.read([name])[blob_columns(self.manifest.job.spec, name).digest]
@@ -67,8 +67,10 @@ class Vectors:
 def hashes(
     dataset: Dataset, also_seen_as: Pixels | None = None, only_stored: bool = False
 ) -> Vectors:
-    """The stored hashes. Those that are not stored are computed, and the dataset is left alone.
-    With `also_seen_as`, all are computed, of the part that a build with these options keeps."""
+    """Read the stored hashes, and compute the others without storing them.
+
+    With `also_seen_as`, all are computed, of the part that a build with these options keeps.
+    """
     pictures = dataclasses.replace(Pictures.of(dataset.manifest.job), also_seen_as=also_seen_as)
     column = None if also_seen_as else first_of(dataset.columns, PerceptualHash)
     folder, manifest, reader = dataset.folder, dataset.manifest, dataset.reader()
@@ -97,7 +99,7 @@ def hashes(
 
 
 def embedding_column(dataset: Dataset, asked: bool | str) -> str:
-    """The column that was named, or else the only one that holds a vector for each row."""
+    """Return the column that was named, or else the only one that holds a vector for each row."""
     uri, columns = dataset.folder.uri, dataset.columns.items()
     have = [name for name, kind in columns if isinstance(kind, Tensor) and None not in kind.shape]
     if not have:
@@ -128,8 +130,8 @@ def check_comparable(first: Dataset, second: Dataset, name: str) -> None:
 
 
 def embeddings(dataset: Dataset, name: str) -> Vectors:
-    """Scaled to length 1, and as float16, which halves their memory. A row with a null, or with
-    no direction, is compared with nothing."""
+    """Read the embeddings, scaled to length 1 and as float16, which halves their memory. A row
+    with a null, or with no direction, is compared with nothing."""
     kind, reader, manifest = dataset.columns[name], dataset.reader(), dataset.manifest
     assert isinstance(kind, Tensor)
     width = int(np.prod(np.array(kind.shape)))
@@ -156,7 +158,7 @@ def _digests(values: np.ndarray) -> np.ndarray:
 
 
 def crop_to_match(own: Dataset, other: Dataset) -> Pixels | None:
-    """The options of `other`, if they crop away parts of an original that `own` has kept."""
+    """Return the options of `other`, if they crop away parts of an original that `own` has kept."""
     ours, theirs = (Pictures.of(each.manifest.job).pixels for each in (own, other))
     if not theirs or theirs.fit != "crop":
         return None

@@ -1,4 +1,4 @@
-"""Keys to relative paths that are safe on every file system, and that no two rows share."""
+"""Keys become relative paths that are safe on every file system, and that no two rows share."""
 
 import re
 import unicodedata
@@ -18,8 +18,8 @@ _PATH_BYTES = 700
 
 
 def safe_part(text: str) -> str:
-    """The name of a folder, or of a file before its extension. It never looks like a whole file's
-    name, so a folder cannot take a file's place."""
+    """Return a name for a folder, or for a file before its extension. It never looks like a whole
+    file's name, so a folder cannot take a file's place."""
     part = _HIDDEN.sub("_", _ODD.sub("_", unicodedata.normalize("NFC", text)))
     part = part.encode()[:_PART_BYTES].decode(errors="ignore").rstrip(". ").rstrip() or "_"
     if _DEVICE.fullmatch(part):
@@ -28,7 +28,7 @@ def safe_part(text: str) -> str:
 
 
 def stem_of(key: str) -> str:
-    """Without the extension, since the stored picture may have another."""
+    """Return a key's path without the extension, since the stored picture may have another."""
     key = _EXTENSION.sub(lambda found: "" if suffixes.is_media(found[0]) else found[0], key)
     parts = [safe_part(part) for part in re.split(r"[/\\]", key) if part not in ("", ".", "..")]
     path = "/".join(parts or ["_"])

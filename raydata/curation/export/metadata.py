@@ -1,4 +1,4 @@
-"""What describes exported files: Hugging Face's metadata tables, and COCO's JSON for boxes."""
+"""Hugging Face's metadata tables describe the exported files, and COCO's JSON their boxes."""
 
 import json
 import shutil
@@ -21,7 +21,7 @@ _GROUP_BYTES = 16 << 20
 
 
 class Metadata:
-    """One folder's table: a row's files, and every column that is not a picture."""
+    """A folder's table holds each row's files, and every column that is not a picture."""
 
     def __init__(self, out: storage.Folder, job: Job, file_columns: pa.Schema) -> None:
         self.draft = out.draft(uuid.uuid4().hex)
@@ -74,7 +74,7 @@ class Metadata:
 
 
 class Coco:
-    """Written as it goes, in two files that `close` joins."""
+    """The JSON is written as it goes, in two files that `close` joins."""
 
     def __init__(self, out: storage.Folder, job: Job) -> None:
         self.draft, self._rest = out.draft(uuid.uuid4().hex), out.draft(uuid.uuid4().hex)
@@ -90,11 +90,11 @@ class Coco:
                 self._images += 1
                 size = {"width": row["width"], "height": row["height"]}
                 images.write(_entry(self._images, {"file_name": path, **size}))
-                for found in self._found(row):
+                for box in self._boxes(row):
                     self._objects += 1
-                    objects.write(_entry(self._objects, {"image_id": self._images, **found}))
+                    objects.write(_entry(self._objects, {"image_id": self._images, **box}))
 
-    def _found(self, row: Row) -> list[Row]:
+    def _boxes(self, row: Row) -> list[Row]:
         boxes = self._job.columns[self._column].load(row[self._column] or b"", row).tolist()
         lists = (row.get(n) or [0] * len(boxes) for n in (BOX_LABELS, BOX_CROWD, BOX_DIFFICULT))
         found = []

@@ -1,4 +1,4 @@
-"""Shard formats. A new one is a module with a `Writer` and a `Reader`, and a line in `FORMATS`."""
+"""A shard format is a module with a `Writer` and a `Reader`, and a line in `FORMATS`."""
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -8,7 +8,7 @@ from raydata.store.formats.base import Reader, Writer
 
 @dataclass(frozen=True)
 class Format:
-    """What is known of a format without importing its library."""
+    """This much is known of a format without importing its library."""
 
     module: str  # defines WRITER and READER
     suffix: str  # follows "part-00000" in the path of a shard's file
@@ -17,7 +17,7 @@ class Format:
 
     @property
     def ending(self) -> str:
-        """Of a shard's name in the dataset's folder, where it may be a folder itself."""
+        """This ends a shard's name in the dataset's folder, where it may be a folder itself."""
         return self.suffix.split("/")[0]
 
 

@@ -1,4 +1,4 @@
-"""The interface that every shard format has.
+"""Every shard format has this interface.
 
 Readers fetch blobs one at a time from the shard, and take every other column from the shard's
 index (see `store.shard`).
@@ -22,7 +22,7 @@ LMDB_KEY = "{:07d}"
 
 @dataclass(frozen=True)
 class ShardSpec:
-    """What writers and readers need to know about a dataset's shards."""
+    """A spec holds what writers and readers need to know about a dataset's shards."""
 
     format: str
     columns: Columns
@@ -45,17 +45,17 @@ class ShardSpec:
 
     @cached_property
     def image(self) -> str | None:
-        """The column that other tools take for a row's image."""
+        """Other tools take this column for a row's image."""
         return first_of(self.columns, Image)
 
     @cached_property
     def picture(self) -> str | None:
-        """The row's main image or clip."""
+        """This column holds the row's main image or clip."""
         return first_of(self.columns, Image, Clip)
 
 
 class Writer(ABC):
-    """Writes one shard to a local file, holding only a few rows in memory."""
+    """A writer writes one shard to a local file, holding only a few rows in memory."""
 
     def __init__(self, path: Path, spec: ShardSpec, number: int) -> None:
         self.path = path
@@ -77,7 +77,7 @@ class Writer(ABC):
 
 
 class Reader(ABC):
-    """Random access to one shard's blobs. A file that is not sound raises DamagedError."""
+    """A reader fetches any blob of one shard. A file that is not sound raises DamagedError."""
 
     needs_local_file: ClassVar[bool] = True
 
@@ -89,11 +89,11 @@ class Reader(ABC):
 
     @abstractmethod
     def rows(self) -> Iterator[Row]:
-        """Every row as it was added, from a local shard alone."""
+        """Yield every row as it was added, from a local shard alone."""
 
 
 class RangeReader(Reader):
-    """For formats that hold blobs verbatim: one system call, or one ranged request, each."""
+    """Where blobs lie verbatim in the file, each takes one system call or one ranged request."""
 
     needs_local_file = False
 

@@ -1,4 +1,4 @@
-"""HDF5 shards, chunked by sample.
+"""An HDF5 shard is chunked by sample.
 
 Raw images and masks are `x_data` and `y_data`; other blobs are variable-length byte datasets
 under their column's name. `names` holds the keys, and `__json` each row's small columns.
@@ -156,7 +156,7 @@ class Hdf5Reader(Reader):
             yield values.tobytes() if values.size or row in empty else None
 
     def _widened_at(self, masks: h5py.Dataset) -> int:
-        """The row of the first 16-bit mask. The masks before it were written again then, so
+        """Find the first 16-bit mask. The masks before it were written again then, so
         each lies behind the next row's image. A wrong answer would change no mask's values."""
         images = _chunk_offsets(self._file["x_data"]) if "x_data" in self._file else {}
         own = _chunk_offsets(masks)

@@ -1,4 +1,4 @@
-"""A row's small columns as JSON, for formats that have no columns of their own.
+"""Formats that have no columns of their own hold a row's small columns as JSON.
 
 What JSON lacks is written as text: bytes in Base64, and the rest as Python prints it.
 """
@@ -26,7 +26,7 @@ def dumps(spec: ShardSpec, row: Row) -> bytes:
 
 
 def loads(spec: ShardSpec, data: bytes) -> Row:
-    """Raises ValueError if a value cannot be had back."""
+    """Raise ValueError if a value cannot be had back."""
     stored = json.loads(data)
     return {name: _restored(stored[name], spec.columns[name].arrow_type) for name in spec.small}
 

@@ -1,4 +1,4 @@
-"""LMDB shards: a folder with `data.mdb`, as `lmdb.open(path)` expects."""
+"""An LMDB shard is a folder with `data.mdb`, as `lmdb.open(path)` expects."""
 
 import os
 import threading
@@ -17,7 +17,7 @@ LENGTH = b"length"
 
 
 class Database:
-    """A read-only LMDB file. The library opens a file once per process, so all readers share."""
+    """All readers share a read-only LMDB file, as the library opens it once per process."""
 
     _open: weakref.WeakValueDictionary[tuple[int, int], "Database"] = weakref.WeakValueDictionary()
     _opening = threading.Lock()
@@ -47,7 +47,7 @@ class Database:
 
 
 class GrowingDatabase:
-    """A new LMDB file whose map grows with its content."""
+    """The map of a new LMDB file grows with its content."""
 
     def __init__(self, file: Path) -> None:
         self._env = lmdb.open(str(file), subdir=False, lock=False, sync=False, mode=0o666)

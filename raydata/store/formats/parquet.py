@@ -1,4 +1,4 @@
-"""Parquet shards.
+"""A Parquet shard is a plain table with a row for each sample.
 
 Blobs are PLAIN-encoded and uncompressed, one page per row group, so each lies verbatim in the
 file and readers fetch it by its byte range. They are compressed already, or wanted raw.
@@ -83,7 +83,7 @@ class ParquetWriter(Writer):
 
 
 def _leaves(kind: pa.DataType) -> int:
-    """How many of a Parquet file's columns one of Arrow's becomes."""
+    """Count the columns of a Parquet file that one of Arrow's becomes."""
     kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
     return sum(_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
 

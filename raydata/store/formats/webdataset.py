@@ -1,4 +1,4 @@
-"""WebDataset shards: tar files in which a sample's members share a stem.
+"""A WebDataset shard is a tar file in which a sample's members share a stem.
 
 The `webdataset` library cuts a name at its first dot, so stems are numbers and the key is in
 the sample's JSON. It and Hugging Face expect all samples to have the same members.
@@ -30,7 +30,7 @@ def is_array(kind: ColumnType) -> bool:
 
 
 def blob_ending(spec: ShardSpec, column: str, stored: bytes = b"") -> str:
-    """What follows the stem in a blob's name. If the spec has `encode`, the content plays no part:
+    """Return what follows the stem in a blob's name. With `spec.encode` the content plays no part:
     decoders tell a picture's format from its bytes, so kept originals are all called .jpg."""
     kind = spec.columns[column]
     if is_array(kind):
@@ -46,14 +46,14 @@ def blob_ending(spec: ShardSpec, column: str, stored: bytes = b"") -> str:
 
 
 def _sidecar_columns(spec: ShardSpec) -> dict[str, str]:
-    """The column that fills each such member: the first of its kind."""
+    """Name the column that fills each sidecar member, which is the first of its kind."""
     kinds = ((name, spec.columns[name]) for name in reversed(spec.small))
     found = {member[0]: name for name, kind in kinds if (member := kind.sidecar(kind.blank or ""))}
     return dict(sorted(found.items()))
 
 
 def _values(spec: ShardSpec, row: Row) -> dict[str, bytes]:
-    """Masks and depth maps once more, as arrays: `webdataset` decodes every image to 8-bit RGB."""
+    """Repeat masks and depth maps as arrays, since `webdataset` decodes images to 8-bit RGB."""
     members = {}
     for name in spec.blobs:
         kind = spec.columns[name]

@@ -1,0 +1,38 @@
+"""The encoders load their models through transformers, which is imported only when needed."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from raydata.core.errors import UsageError, one_line
+
+
+@contextlib.contextmanager
+def loading(what: str) -> Iterator[Any]:
+    """Yield transformers, without its reports and progress bars, and then put its settings back.
+
+    A failure becomes one sentence about `what`.
+    """
+    try:
+        import torch
+        import transformers
+    except ImportError:
+        message = "An encoder needs transformers: install raydata's `text` extra."
+        raise UsageError(message) from None
+    with contextlib.ExitStack() as undo:
+        logger = logging.getLogger("transformers")
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        # Older versions can only switch off the bars for good, together with huggingface_hub's.
+        if set_hook := getattr(transformers.logging, "set_tqdm_hook", None):
+            undo.callback(set_hook, set_hook(_hidden_bar))
+        undo.enter_context(torch.random.fork_rng(devices=[]))  # missing weights are drawn at random
+        try:
+            yield transformers
+        except (OSError, ValueError, ImportError) as error:
+            raise UsageError(f"Cannot load {what} ({one_line(error)}).") from error
+
+
+def _hidden_bar(make_bar: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return make_bar(*args, **kwargs | {"disable": True})
