@@ -6,6 +6,8 @@ The names here and in `raydata.loaders` are the public API. Every other module i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from raydata.training.compat.pickles import register_former_modules
+
 if TYPE_CHECKING:  # for editors and type checkers
     from raydata.core.errors import RaydataError as RaydataError
     from raydata.curation.annotate.annotate import annotate as annotate
@@ -28,10 +30,10 @@ if TYPE_CHECKING:  # for editors and type checkers
     from raydata.training.dataset.collate import collate as collate
     from raydata.training.dataset.on_ray import read_dataset as read_dataset
     from raydata.training.dataset.open import open_dataset as open_dataset
+    from raydata.training.loader.epoch_sampler import EpochSampler as EpochSampler
+    from raydata.training.loader.epoch_sampler import gpu_batches as gpu_batches
+    from raydata.training.loader.epoch_sampler import ray_batches as ray_batches
     from raydata.training.loader.loader import Loader as Loader
-    from raydata.training.loader.sampler import EpochSampler as EpochSampler
-    from raydata.training.loader.sampler import gpu_batches as gpu_batches
-    from raydata.training.loader.sampler import ray_batches as ray_batches
 
 # Imported on first use: torch takes seconds, and neither actors nor `--help` need it.
 _HOMES = {
@@ -56,12 +58,13 @@ _HOMES = {
     "open_dataset": "training.dataset.open",
     "collate": "training.dataset.collate",
     "Loader": "training.loader.loader",
-    "EpochSampler": "training.loader.sampler",
+    "EpochSampler": "training.loader.epoch_sampler",
     "read_dataset": "training.dataset.on_ray",
-    "ray_batches": "training.loader.sampler",
-    "gpu_batches": "training.loader.sampler",
+    "ray_batches": "training.loader.epoch_sampler",
+    "gpu_batches": "training.loader.epoch_sampler",
 }
 __all__ = sorted(_HOMES)
+register_former_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,7 @@ from raydata.media.geometry import Window
 from raydata.sources.files import walk
 from raydata.sources.files.suffixes import VIDEOS
 from raydata.training.augment.view import View
-from raydata.training.dataset.fallback import VideoFallback
+from raydata.training.dataset.video_fallback import VideoFallback
 
 __all__ = ["VideoDataset"]
 _VALIDATION_VIDEOS = 10

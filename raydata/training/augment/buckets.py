@@ -1,4 +1,4 @@
-"""Sizes of about one area, among which each picture takes the one closest to its own ratio."""
+"""Buckets are sizes of about one area. Each picture takes the one closest to its own ratio."""
 
 import math
 
@@ -22,7 +22,7 @@ class Buckets:
         self._borders = np.sqrt(ratios[:-1] * ratios[1:])
 
     def numbers(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        """For pictures of these sizes, their places in `sizes`."""
+        """Return the bucket of each of these pictures, as an index into `sizes`."""
         return np.searchsorted(self._borders, widths / heights).astype(np.int16)
 
     def size_for(self, source: Size) -> Size:

@@ -1,11 +1,8 @@
-"""A user's function from sample to sample, with its random numbers seeded by sample and epoch."""
+"""A user's transform runs with its random numbers seeded by the sample and the epoch."""
 
 import contextlib
-import functools
 import random
-import sys
 import threading
-import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,18 +15,18 @@ from raydata.columns import Clip, Columns, Image, Mask, first_of
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
 from raydata.training.augment.view import View
+from raydata.training.compat.object_search import albumentations_pipelines
 
 _EXAMPLE = 'lambda sample: {**sample, "image": f(sample["image"])}'
-_DEPTH = 8  # of references from a function to the pipelines that it uses
 _seeding = threading.RLock()  # the generators belong to the whole process
 
 
 def transformed(
     samples: list[Row], seeds: Sequence[int], columns: Columns, view: View
 ) -> list[Row]:
-    """The function sees torch tensors, before they are normalised. The program's own random
-    numbers are left as they were."""
-    pipelines = _albumentations(view.transform)
+    """Apply the view's transform to torch tensors, and then normalise them. The program's own
+    random numbers are left as they were."""
+    pipelines = albumentations_pipelines(view.transform)
     results = []
     with _seeding, _generators_restored():
         for sample, seed in zip(samples, seeds, strict=True):
@@ -38,8 +35,8 @@ def transformed(
             torch.default_generator.manual_seed(seed)
             for number, pipeline in enumerate(pipelines):
                 pipeline.set_random_seed((seed + number) % (1 << 32))
-            given = _marked(sample, columns)
-            results.append(_finished(_called(view.transform, given), columns, view))
+            given = _as_tv_tensors(sample, columns)
+            results.append(_as_plain_tensors(_called(view.transform, given), columns, view))
     return results
 
 
@@ -57,8 +54,8 @@ def _called(function: Callable[[Row], Row], sample: Row) -> Mapping[str, Any]:
     return result
 
 
-def _marked(sample: Row, columns: Columns) -> Row:
-    """torchvision's v2 transforms go by these classes, and move the others along with the image."""
+def _as_tv_tensors(sample: Row, columns: Columns) -> Row:
+    """Give tensors the classes by which torchvision's v2 moves masks and boxes with the image."""
     marked = {n: torch.from_numpy(v) if type(v) is np.ndarray else v for n, v in sample.items()}
     image = sample.get(first_of(columns, Image) or "")
     for name, kind in columns.items():
@@ -74,7 +71,7 @@ def _marked(sample: Row, columns: Columns) -> Row:
     return marked
 
 
-def _finished(sample: Mapping[str, Any], columns: Columns, view: View) -> Row:
+def _as_plain_tensors(sample: Mapping[str, Any], columns: Columns, view: View) -> Row:
     finished = {}
     for name, value in sample.items():
         if isinstance(value, Pillow.Image):
@@ -111,48 +108,3 @@ def _generators_restored() -> Iterator[None]:
         random.setstate(states[0])
         np.random.set_state(states[1])
         torch.set_rng_state(states[2])
-
-
-def _albumentations(function: Any) -> list[Any]:
-    """The Albumentations pipelines that a function refers to. Each has generators of its own,
-    which no global seed reaches, and which every worker would start in the same state."""
-    if (library := sys.modules.get("albumentations")) is None:
-        return []
-    found, level, visited = [], [function], {}
-    for _ in range(_DEPTH):
-        reached, level = level, []
-        for value in reached:
-            if id(value) not in visited:
-                visited[id(value)] = value
-                if isinstance(value, library.BaseCompose | library.BasicTransform):
-                    found.append(value)
-                else:
-                    level += _referents(value)
-    return found
-
-
-def _referents(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return list(items) if len(items) <= 100 else []  # a longer one is data
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, types.FunctionType):
-        names, near = _names(value.__code__), [value.__defaults__, value.__kwdefaults__]
-        for cell in value.__closure__ or ():
-            with contextlib.suppress(ValueError):  # an empty cell
-                near.append(cell.cell_contents)
-        near += [value.__globals__.get(name) for name in names]
-        holders = [held for held in near if isinstance(held, types.ModuleType | type)]
-        return near + [vars(holder).get(name) for holder in holders for name in names]
-    if isinstance(value, types.ModuleType | type) or not hasattr(value, "__dict__"):
-        return []
-    methods = [getattr(type(value), name, None) for name in ("__call__", "forward")]
-    return [*vars(value).values(), *methods]
-
-
-def _names(code: types.CodeType) -> list[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, type(code)))
-    return [*code.co_names, *(name for names in inner for name in names)]

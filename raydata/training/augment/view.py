@@ -1,4 +1,4 @@
-"""How a reader shows each sample: its size, its augmentation and its normalisation."""
+"""A view is how a reader shows each sample: its size, augmentation and normalisation."""
 
 import functools
 import math
@@ -26,6 +26,8 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class View(Options):
+    """These options make a sample of a row. `open_dataset` documents them."""
+
     size: Any = option(None, "size of the crop (default: as stored)", object)
     augment: bool = option(False, "a random resized crop, a flip, and a random start in a clip")
     scale: Any = option(None, "least and most of the area that a random crop takes", object)
@@ -79,7 +81,7 @@ class View(Options):
 
     @property
     def varies(self) -> bool:
-        """Whether a sample may differ from epoch to epoch."""
+        """A view varies if a sample may differ from epoch to epoch."""
         return self.augment or self.transform is not None
 
     @cached_property
@@ -90,7 +92,8 @@ class View(Options):
         return Draws(purpose, self.seed, epoch, key)
 
     def viewport(self, epoch: int, key: str, stored: Size | None = None) -> Viewport:
-        """With buckets, the `stored` size of a row's main picture chooses the size of all."""
+        """Return what the columns need to decode one row. With buckets, the `stored` size of
+        the row's main picture chooses the size of all its pictures."""
         size = self.bucket_sizes.size_for(stored) if stored else self.size
         window = functools.partial(self.window, epoch=epoch, key=key, size=size)
         frames = functools.partial(self.frames, epoch=epoch, key=key)
@@ -98,7 +101,7 @@ class View(Options):
 
     @cached_property
     def _affine_in_decoding(self) -> Any:
-        """A transform gets bytes, and they are normalised after it."""
+        """Decoding normalises unless there is a transform, which must get uint8."""
         return None if self.normalize is False or self.transform is not None else self.affine
 
     def window(self, source: Size, epoch: int, key: str, size: Size | None = None) -> Window:
@@ -130,7 +133,7 @@ class View(Options):
         return {}
 
     def affine(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each channel, what a byte is multiplied by and what is then added."""
+        """Return for each channel what a byte is multiplied by, and what is then added."""
         if channels not in self._affines:
             self._affines[channels] = self._affine(channels)
         return self._affines[channels]
@@ -149,5 +152,5 @@ class View(Options):
         return np.broadcast_to(1 / (255 * std), channels), np.broadcast_to(-mean / std, channels)
 
     def planar(self, frames: list[np.ndarray]) -> np.ndarray:
-        """(H, W, C) frames as one contiguous (C, T, H, W) array, normalised if asked."""
+        """Stack (H, W, C) frames into one contiguous (C, T, H, W) array, normalised if asked."""
         return planar(frames, self._affine_in_decoding)

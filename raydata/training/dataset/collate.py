@@ -1,4 +1,4 @@
-"""Samples to a batch of tensors."""
+"""`collate` makes a batch of tensors from samples."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from raydata.training.dataset.samples import TypedSample
 
 
 def collate(samples: Sequence[Row] | Mapping[str, np.ndarray]) -> Row:
-    """A `collate_fn` for a DataLoader and for Ray's `iter_torch_batches`.
+    """Make a batch, as the `collate_fn` of a DataLoader or of Ray's `iter_torch_batches`.
 
     It stacks arrays and numbers, and lists everything else. Tensors of varying length are padded
     with zeros, and `NAME_mask` tells values from padding; for `text_embedding` it is `text_mask`.

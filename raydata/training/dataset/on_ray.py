@@ -1,4 +1,4 @@
-"""`read_dataset`: training samples as a Ray Dataset."""
+"""`read_dataset` gives training samples as a Ray Dataset."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -9,18 +9,19 @@ import pyarrow as pa
 import ray.data
 
 from raydata.columns import Label, Tensor, first_of
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.pipeline.ray import cluster
 from raydata.ray_data.blocks import Origin, block_of
 from raydata.ray_data.read import read_task
 from raydata.training.augment.view import Normalize, Transform, View
-from raydata.training.compat import frameworks
-from raydata.training.dataset.request import BatchRequest
+from raydata.training.compat import call_stack
+from raydata.training.dataset.options import Filter, Query
 from raydata.training.dataset.samples import SampleReader
-from raydata.training.dataset.selection import Filter, Paths, Selection
+from raydata.training.dataset.selection import Paths, Selection
 from raydata.training.dataset.split import Split
+from raydata.training.epoch.batch_request import BatchRequest
 
-# In images:
+# These count images, and a clip counts as several.
 _TASK_ROWS = 256
 _BLOCK_ROWS = 64
 MakeBlock = Callable[[SampleReader, pa.Table, int], pa.Table]
@@ -66,22 +67,16 @@ def _stored_block(reader: SampleReader, index_rows: pa.Table, epoch: int) -> pa.
     return block_of(cells)
 
 
-class Shards(ray.data.Datasource):
-    """`order` gives the places to read in an epoch. Each execution is the next epoch."""
+class ShardDatasource(ray.data.Datasource):
+    """The first execution reads `epoch`, and each further one the next."""
 
-    def __init__(
-        self,
-        selection: Selection,
-        view: View,
-        epoch: int,
-        order: Callable[[int], np.ndarray],
-        make: MakeBlock = _sample_block,
-    ) -> None:
+    def __init__(self, selection: Selection, view: View, epoch: int, shuffle: bool) -> None:
         super().__init__()
-        self._selection, self._view, self._epoch, self._order = selection, view, epoch, order
+        self._selection, self._view, self._epoch, self._shuffle = selection, view, epoch, shuffle
         self._reader = SampleReader.of(selection, view)
         self._passes = 0
-        self._make, self._rows = make, max(1, _TASK_ROWS // _cost(self._reader))
+        self._make = _sample_block if view.decode or view.transform is not None else _stored_block
+        self._rows = max(1, _TASK_ROWS // _cost(self._reader))
 
     def estimate_inmemory_data_size(self) -> None:
         return None
@@ -91,21 +86,22 @@ class Shards(ray.data.Datasource):
     ) -> list[ray.data.ReadTask]:
         """Ray gives a context when it runs the tasks, and none when it only counts them."""
         epoch = self._epoch + self._passes
-        self._passes += data_context is not None and not frameworks.in_ray_preview()
-        places = self._order(epoch)
+        self._passes += data_context is not None and not call_stack.in_ray_preview()
+        selection, seed = self._selection, self._view.seed
+        places = selection.shuffled(seed, epoch) if self._shuffle else np.arange(len(selection))
         tasks = []
         for start in range(0, len(places), self._rows):
-            rows = self._selection.take(places[start : start + self._rows], self._view.seed, epoch)
+            rows = selection.take(places[start : start + self._rows], seed, epoch)
             read = functools.partial(_blocks, self._make, self._reader.only(rows), rows, epoch)
             tasks.append(read_task(read, len(rows)))
         return tasks
 
-    def dataset(self, count: int) -> ray.data.Dataset:
+    def dataset(self) -> ray.data.Dataset:
         cluster.connect()
+        selection, count = self._selection, len(self._selection)
         # Fewer blocks than tasks are asked for, so that Ray does not cut the tasks' output up.
         dataset = ray.data.read_datasource(self, override_num_blocks=max(1, count // self._rows))
         dataset.context.execution_options.preserve_order = True
-        selection = self._selection
         label = first_of(selection.columns, Label)
         unlabelled = label is not None and selection.column(label)[1].null_count > 0
         columns = selection.common_columns if self._view.transform is None else {}
@@ -113,11 +109,13 @@ class Shards(ray.data.Datasource):
         return dataset
 
 
-def _order(selection: Selection, seed: int, shuffle: bool, epoch: int) -> np.ndarray:
-    return selection.shuffled(seed, epoch) if shuffle else np.arange(len(selection))
+def _read_dataset(path: Paths, *, shuffle: bool, epoch: int, **options: Any) -> ray.data.Dataset:
+    view, split, query = View.pick(options), Split.pick(options), Query.pick(options)
+    selection = Selection(path, query, split, stored=not view.decode)
+    return ShardDatasource(selection, view, epoch, shuffle).dataset()
 
 
-@public
+@implemented_by(_read_dataset)
 def read_dataset(
     path: Paths,
     *,
@@ -142,15 +140,9 @@ def read_dataset(
     interpolation: str = View.interpolation,
     transform: Transform | None = None,
 ) -> ray.data.Dataset:
-    """The samples of `open_dataset`, with the same arguments but `buckets`, as a Ray Dataset.
+    """Read the samples of `open_dataset` as a Ray Dataset, with its arguments but `buckets`.
 
     The first pass over it is `epoch`, and each further pass the next, with new augmentation
     and, if `shuffle` is set, in a new order. With `decode=False` the rows are as stored, nulls
     included, and `write` makes the same dataset of them; only a null label is still -1.
     """
-    view = View.pick(locals())
-    sides = Split(split, val_fraction, split_seed, stratify)
-    selection = Selection(path, columns, filter, weights, sides, stored=not decode)
-    order = functools.partial(_order, selection, view.seed, shuffle)
-    make = _sample_block if decode or transform is not None else _stored_block
-    return Shards(selection, view, epoch, order, make).dataset(len(selection))

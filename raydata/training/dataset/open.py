@@ -1,17 +1,37 @@
-"""`open_dataset`: shards, or plain video files, as a torch Dataset."""
+"""`open_dataset` opens shards, or plain video files, as a torch Dataset."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from raydata.core.api import public
+from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError
 from raydata.sources.listing import Source
 from raydata.training.augment.view import Normalize, Transform, View
-from raydata.training.dataset.selection import Filter, Paths, Selection
-from raydata.training.dataset.shards import EpochDataset, ShardDataset
+from raydata.training.dataset.base import EpochDataset
+from raydata.training.dataset.options import Filter, FrameSampling, Query
+from raydata.training.dataset.selection import Paths, Selection
+from raydata.training.dataset.shards import ShardDataset
 from raydata.training.dataset.split import Split
 
 
-@public
+def _open_dataset(path: Paths | Source, **options: Any) -> EpochDataset:
+    view, split, query = View.pick(options), Split.pick(options), Query.pick(options)
+    sampling = FrameSampling.pick(options)
+    if not isinstance(path, Source):
+        if given := sampling.given():
+            raise UsageError(f"{min(given)} is for a VideoFolder: stored clips are cut already.")
+        return ShardDataset(Selection(path, query, split, buckets=view.buckets), view)
+    needs_shards = query.filter is not None or query.weights is not None or not view.decode
+    if path.kind != "videos" or needs_shards:
+        raise UsageError("Build shards first: only plain video files are read without them.")
+    if view.buckets:
+        raise UsageError("buckets needs the sizes that shards record: build them first.")
+    from raydata.training.dataset.videos import VideoFiles  # reading shards does not need PyAV
+
+    return VideoFiles(path, query, split, view, sampling)
+
+
+@implemented_by(_open_dataset)
 def open_dataset(
     path: Paths | Source,
     *,
@@ -72,19 +92,3 @@ def open_dataset(
             random numbers are seeded by the sample and the epoch.
         frame_step, fps, short, folder_fps: As in `raydata videos`, for a `VideoFolder` only.
     """
-    view = View.pick(locals())
-    sides = Split(split, val_fraction, split_seed, stratify)
-    sampling = {"frame_step": frame_step, "fps": fps, "short": short, "folder_fps": folder_fps}
-    sampling = {name: value for name, value in sampling.items() if value is not None}
-    if not isinstance(path, Source):
-        if sampling:
-            raise UsageError(f"{min(sampling)} is for a VideoFolder: stored clips are cut already.")
-        selection = Selection(path, columns, filter, weights, sides, buckets=view.buckets)
-        return ShardDataset(selection, view)
-    if path.kind != "videos" or filter is not None or weights is not None or not view.decode:
-        raise UsageError("Build shards first: only plain video files are read without them.")
-    if view.buckets:
-        raise UsageError("buckets needs the sizes that shards record: build them first.")
-    from raydata.training.dataset.videos import VideoFiles  # reading shards does not need PyAV
-
-    return VideoFiles(path, columns, view, sides, sampling)

@@ -1,4 +1,4 @@
-"""A row as people look at it: whatever its columns' types can show, side by side, and its text."""
+"""A preview shows a row to people: its columns' pictures side by side, and its text."""
 
 import base64
 import html
@@ -29,7 +29,7 @@ CACHED_SHARDS = 4  # that may be downloaded whole, for a look at a few of their 
 
 
 @dataclass(frozen=True)
-class Card:
+class RowPreview:
     key: str
     picture: str | None  # a data: URL
     label: str | None
@@ -37,22 +37,22 @@ class Card:
     split: str | None
 
 
-class Cards:
-    """Makes them from rows of the index, and shows the columns that a row brings."""
+class RowPreviewer:
+    """This makes previews of rows of the index, from the columns that each row brings."""
 
     def __init__(self, reader: BlobReader, classes: Sequence[str]) -> None:
         self._reader, self._classes = reader, classes
         self._shards: set[int] = set()
 
-    def of(self, row: Row) -> Card:
+    def of(self, row: Row) -> RowPreview:
         columns = self._reader.spec.columns
         caption, split = (row.get(first_of(columns, kind) or "") for kind in (Caption, SplitName))
         label = label_text(columns, self._classes, row)
         text = None if caption is None else str(caption)[:1000]
-        return Card(str(row[KEY])[:300], self._thumbnail(row), label, text, split)
+        return RowPreview(str(row[KEY])[:300], self._thumbnail(row), label, text, split)
 
     def _thumbnail(self, row: Row) -> str | None:
-        """None if the row has no picture that decodes."""
+        """Return a data: URL, or None if the row has no picture that decodes."""
         reader, panels = self._reader, list[np.ndarray]()
         if reader.cached and len(self._shards | {row[SHARD]}) > CACHED_SHARDS:
             return None
@@ -72,28 +72,32 @@ class Cards:
         return "data:image/jpeg;base64," + base64.b64encode(encode(picture, "jpeg", 85)).decode()
 
 
+Card = RowPreview
+Cards = RowPreviewer
+
+
 def are_strips(columns: Columns) -> bool:
-    """Whether a row shows several pictures."""
+    """Tell whether a row shows several pictures."""
     pictures = sum(isinstance(kind, Image | Depth) for kind in columns.values())
     return pictures > 1 or bool(first_of(columns, Clip))
 
 
 def spread(rows: int, count: int) -> np.ndarray:
-    """Up to `count` places, evenly from the first of so many rows to the last."""
+    """Return up to `count` places, evenly from the first of so many rows to the last."""
     return np.unique(np.linspace(0, rows - 1, min(rows, count)).astype(int))
 
 
-def contact_sheet(heading: str, cards: Iterable[Card], strips: bool) -> str:
-    """HTML for a notebook, with no style sheet that could reach the rest of its page."""
+def contact_sheet(heading: str, previews: Iterable[RowPreview], strips: bool) -> str:
+    """Return HTML for a notebook, with no style sheet that could reach the rest of its page."""
     width, figures = 320 if strips else 128, []
     fit = "" if strips else f"height:{width}px;object-fit:contain;"
-    for card in cards:
+    for preview in previews:
         style = f"width:{width}px;{fit}margin:0"
-        picture = f'<img src="{card.picture}" alt="" style="{style}">' if card.picture else ""
+        picture = f'<img src="{preview.picture}" alt="" style="{style}">' if preview.picture else ""
         lines = (
-            (card.label, "font-weight:bold"),
-            (card.caption, "max-height:4.2em;overflow:auto"),
-            (card.key, "opacity:.6"),
+            (preview.label, "font-weight:bold"),
+            (preview.caption, "max-height:4.2em;overflow:auto"),
+            (preview.key, "opacity:.6"),
         )
         text = "".join(f'<div style="{s}">{html.escape(t)}</div>' for t, s in lines if t)
         figures.append(f'<div style="width:{width}px">{picture}{text}</div>')

@@ -1,4 +1,4 @@
-"""Index rows to training samples, as NumPy arrays. Runs in DataLoader workers and in Ray tasks."""
+"""The reader makes samples of NumPy arrays from index rows, in any process or Ray task."""
 
 import dataclasses
 import functools
@@ -17,13 +17,13 @@ from raydata.core.errors import BadInput, DamagedError
 from raydata.core.records import Row
 from raydata.store.reader import SHARD, BlobReader
 from raydata.training.augment.view import View
-from raydata.training.dataset.request import BatchRequest
 from raydata.training.dataset.selection import DATASET, Selection
-from raydata.training.dataset.small_values import SmallCells
+from raydata.training.dataset.small_values import SmallValues
+from raydata.training.epoch.batch_request import BatchRequest
 
 
 class TypedSample(Row):
-    """A sample that tells `collate` the types of columns that their names do not give away."""
+    """This sample tells `collate` the types of columns that their names do not give away."""
 
     types: Columns
 
@@ -38,9 +38,8 @@ def with_transform(
 ) -> list[Row]:
     if view.transform is None:
         return samples
-    from raydata.training.augment.transform import (
-        transformed,  # Ray tasks otherwise do without torch
-    )
+    # Without a transform, Ray tasks need not import torch.
+    from raydata.training.augment.transform import transformed
 
     own_seeds = [seeds.hashed("transform", view.seed, epoch, key) for key in keys]
     return transformed(samples, own_seeds, columns, view)
@@ -51,18 +50,25 @@ class SampleReader:
     readers: list[BlobReader]  # one for each dataset of a mixture
     columns: Columns
     view: View
-    small: SmallCells
+    small: SmallValues
     size_columns: tuple[str, str] | None  # that choose a row's bucket
     streamed: list[int]  # the datasets whose shards may go through the cache
     all_fit: bool  # in the cache, so that they go there whatever the order
 
     @classmethod
     def of(cls, selection: Selection, view: View) -> Self:
-        facts = selection.size_columns, selection.streamed, selection.shard_groups == 1
-        return cls(selection.readers, selection.columns, view, selection.cells, *facts)
+        return cls(
+            selection.readers,
+            selection.columns,
+            view,
+            selection.small_values,
+            selection.size_columns,
+            selection.shards.streamed,
+            all_fit=selection.shards.group_count == 1,
+        )
 
     def only(self, index_rows: pa.Table) -> Self:
-        """For these rows alone, so that a task is not sent the receipts of every shard."""
+        """Return a reader of these rows alone, so that a task is not sent every receipt."""
         datasets, shards = index_rows[DATASET].to_numpy(), index_rows[SHARD].to_numpy()
         readers = [
             reader.only(np.unique(shards[datasets == number]).tolist())
@@ -71,7 +77,7 @@ class SampleReader:
         return dataclasses.replace(self, readers=readers)
 
     def stored_rows(self, index_rows: pa.Table, streams: bool) -> list[Row]:
-        """The rows of the index, with the blobs that are among the columns."""
+        """Return the rows of the index, with the blobs that are among the columns."""
         rows = index_rows.to_pylist()
         for number, reader in enumerate(self.readers):
             own = [row for row in rows if row[DATASET] == number]
@@ -99,7 +105,7 @@ class SampleReader:
         return with_transform(samples, keys, request.epoch, self.columns, self.view)
 
     def batch(self, index_rows: pa.Table, request: BatchRequest, allocate: Allocate) -> Row:
-        """The same samples as columns: a list each, or one array where the type can fill one."""
+        """Return the samples as columns: a list each, or one array where the type can fill one."""
         if self.view.transform is not None:
             samples = self.samples(index_rows, request)
             return {name: [sample[name] for sample in samples] for name in samples[0]}

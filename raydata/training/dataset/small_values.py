@@ -1,4 +1,4 @@
-"""Small values as samples hold them: each column of one type, whichever rows a batch has."""
+"""In samples each small column has one type, whichever rows a batch has."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from raydata.store.mapped import MappedTable
 _EXACT = 1 << 53  # a float64 holds every integer up to this
 
 
-class SmallCells:
+class SmallValues:
     """Numbers and booleans with a null among them are floats, and the null is NaN. Integers that
     a float would round keep their nulls as None. An unsigned 64-bit integer stays one."""
 
@@ -38,7 +38,7 @@ class SmallCells:
                 self._types[name] = functools.partial(np.array, dtype=np.uint64)
 
     def samples(self, rows: list[Row], columns: Columns) -> list[Row]:
-        """Blobs are still as stored."""
+        """Return these columns of each row as a sample. Its blobs are still as stored."""
         blanks = [(name, self._blanks[name]) for name in columns]
         samples = [{n: blank if row[n] is None else row[n] for n, blank in blanks} for row in rows]
         for name in self._types.keys() & columns.keys():

@@ -1,34 +1,33 @@
-"""Which rows `split=` means: those of a stored split, or one side of a hash of their groups."""
+"""`split=` means the rows of a stored split, or one side of a hash of the rows' groups."""
 
+import functools
 import logging
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydata.columns import ClassList, Columns, Group, Label, SplitName, first_of
-from raydata.columns.conventions import KEY, origin_column
+from raydata.columns import ClassList, Columns, Label, SplitName, first_of
 from raydata.columns.roles import DuplicateGroup
-from raydata.core import seeds, storage
+from raydata.core import seeds
 from raydata.core.errors import UsageError
 from raydata.core.options import Options, option
 from raydata.sources import splits
-from raydata.sources.tables.cells import cell_text
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Manifest
-from raydata.store.reader import read_index
+from raydata.store.scan import read_columns
+from raydata.training.dataset.groups import group_columns, groups, joined
 
-T = TypeVar("T", int, str)
 _VAL_FRACTION = 0.1
-_REPEAT = re.compile(r"(\.\w+)~[0-9]+$")  # ends the key of a file that a list names again
 
 
 @dataclass(frozen=True)
 class Split(Options):
+    """These options choose a split. `open_dataset` documents them."""
+
     split: str | None = option(None, "a stored split, or train or val", str)
     val_fraction: float | None = option(None, "share of the groups in val", float, low=0, high=1)
     split_seed: int = option(0, "decides the side of each group")
@@ -39,8 +38,8 @@ class Split(Options):
 
 
 @dataclass(frozen=True)
-class Part:
-    """A dataset, or a listing of videos."""
+class SplitInput:
+    """This is what a split needs to know of a dataset, or of a listing of videos."""
 
     name: str
     columns: Columns
@@ -50,11 +49,7 @@ class Part:
 
     @classmethod
     def of(cls, folder: DatasetFolder, manifest: Manifest) -> Self:
-        def read(names: list[str]) -> pa.Table:
-            shards = [shard.number for shard in manifest.shards if shard.rows] or [0]
-            tables = storage.in_parallel(lambda n: read_index(folder, manifest, n, names), shards)
-            return pa.concat_tables(tables, promote_options="permissive")
-
+        read = functools.partial(read_columns, folder, manifest)
         marks = first_of(manifest.job.columns, DuplicateGroup)
         unchecked = manifest.missing(marks) if marks and marks in manifest.annotations else 0
         return cls(folder.uri, manifest.job.columns, manifest.job.classes, read, unchecked)
@@ -66,10 +61,10 @@ class _Rule:
     fraction: float | None = None  # of their groups that are in val; None takes them whole
 
 
-class Sides:
-    """Chooses the rows of each part. A group is on one side in all the parts of a mixture."""
+class SplitAssignment:
+    """This chooses the rows of each part of a mixture. A group is on one side in all of them."""
 
-    def __init__(self, split: Split, parts: Sequence[Part]) -> None:
+    def __init__(self, split: Split, parts: Sequence[SplitInput]) -> None:
         self._split, self._parts = split, parts
         self._wants_val = splits.usual_name(split.split or "") == "val"
         self._rules = [self._rule(part) for part in parts] if split.split else []
@@ -77,7 +72,7 @@ class Sides:
         self._val_groups = self._stratified() if split.stratify else None
 
     def needs(self, number: int) -> list[str]:
-        """The columns that `taken` looks at."""
+        """Return the columns that `taken` looks at."""
         if not self._rules:
             return []
         columns, rule = self._parts[number].columns, self._rules[number]
@@ -85,7 +80,7 @@ class Sides:
         return stored + ([] if rule.fraction is None else group_columns(columns))
 
     def taken(self, number: int, table: pa.Table) -> pa.Table:
-        """Of any of a part's rows, those that the split has."""
+        """Keep those of a part's rows that the split has."""
         if not self._rules:
             return table
         rule, table = self._rules[number], self._candidates(number, table)
@@ -103,7 +98,7 @@ class Sides:
         return [self._joined.get(str(group), group) for group in found] if self._joined else found
 
     def _links(self) -> Iterator[tuple[str, str]]:
-        """Each group that `dedup` has joined to another, and that other. All the group's rows
+        """Yield each group that `dedup` has joined to another, with that other. All its rows
         follow it, also those that were added later or lie in another part."""
         for part, rule in zip(self._parts, self._rules, strict=False):
             if rule.fraction is None or not (marks := first_of(part.columns, DuplicateGroup)):
@@ -125,7 +120,7 @@ class Sides:
         column = table[_split_column(self._parts[number].columns)]
         return table.filter(pc.is_in(column, pa.array(stored, pa.string())))
 
-    def _rule(self, part: Part) -> _Rule:
+    def _rule(self, part: SplitInput) -> _Rule:
         wanted, fraction = self._split.split or "", self._split.val_fraction
         stored: list[str] = []
         if column := first_of(part.columns, SplitName):
@@ -150,8 +145,8 @@ class Sides:
         raise UsageError(f"{part.name} has no split {wanted!r}, only {', '.join(stored)}.{advice}")
 
     def _stratified(self) -> set[str]:
-        """The groups in val: of each class, those with the lowest draws. A group with several
-        classes counts for its rarest."""
+        """Return the groups in val: of each class, those with the lowest draws. A group with
+        several classes counts for its rarest."""
         classes_of: defaultdict[str, set[str]] = defaultdict(set)
         fraction = 0.0
         for number, rule in enumerate(self._rules):
@@ -183,49 +178,9 @@ class Sides:
             yield group, [part.classes[i] for i in indices if i is not None and i >= 0]
 
 
+Part = SplitInput
+Sides = SplitAssignment
+
+
 def _split_column(columns: Columns) -> str:
     return first_of(columns, SplitName) or splits.SPLIT
-
-
-def group_columns(columns: Columns) -> list[str]:
-    """A row's group is the first of these that it has a value in."""
-    origin = origin_column(columns)
-    # An image that lies in a table has no URL, and the same bytes are the same picture.
-    digest = ["sha256"] if origin == "url" and "sha256" in columns else []
-    return list(dict.fromkeys(filter(None, [first_of(columns, Group), origin, *digest, KEY])))
-
-
-def groups(table: pa.Table, columns: Columns) -> list[Any]:
-    found: list[Any] = [None] * len(table)
-    for name in group_columns(columns):
-        values = table[name].to_pylist()
-        if isinstance(columns[name], Group):
-            values = list(map(cell_text, values))
-        elif name == KEY:
-            values = [_REPEAT.sub(r"\1", key) if "~" in key else key for key in values]
-        pairs = zip(found, values, strict=True)
-        found = [(None if new == "" else new) if old is None else old for old, new in pairs]
-        if None not in found:
-            break
-    return found
-
-
-def joined(links: Iterable[tuple[T, T]]) -> dict[T, T]:
-    """For all that `links` connect, directly or through others, one of them that stands for all:
-    the least of those that a link leads to, whatever the order of the links."""
-    parent: dict[T, T] = {}
-    targets: set[T] = set()
-
-    def root(member: T) -> T:
-        while (above := parent.setdefault(member, member)) != member:
-            parent[member] = parent[above]
-            member = parent[above]
-        return member
-
-    for member, target in links:
-        targets.add(target)
-        parent[root(member)] = root(target)
-    least: dict[T, T] = {}
-    for target in sorted(targets):
-        least.setdefault(root(target), target)
-    return {member: least[root(member)] for member in parent}

@@ -1,8 +1,6 @@
-"""Train straight from video files, with no shards."""
+"""`VideoFiles` trains straight from video files, with no shards."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,23 +18,19 @@ from raydata.sources.tables.cells import with_column
 from raydata.sources.tables.roles import END, START
 from raydata.store.layout import Layout
 from raydata.training.augment.view import View
-from raydata.training.dataset.fallback import VideoFallback
-from raydata.training.dataset.request import BatchRequest
+from raydata.training.dataset.base import EpochDataset
+from raydata.training.dataset.options import FrameSampling, Query
 from raydata.training.dataset.samples import with_transform
-from raydata.training.dataset.shards import EpochDataset
-from raydata.training.dataset.split import Part, Sides, Split
+from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
+from raydata.training.dataset.video_fallback import VideoFallback
+from raydata.training.epoch.batch_request import BatchRequest
 
 
 class VideoFiles(EpochDataset):
-    """One clip of each video: from its middle, or with `augment`, from anywhere in it."""
+    """A sample is one clip of a video: from its middle, or with `augment` from anywhere in it."""
 
     def __init__(
-        self,
-        source: Source,
-        columns: Sequence[str] | None,
-        view: View,
-        split: Split,
-        options: dict[str, Any],
+        self, source: Source, query: Query, split: Split, view: View, sampling: FrameSampling
     ) -> None:
         listing = source.scan(Layout())
         table = labelled(next(listing.references()), listing.classes)
@@ -44,15 +38,16 @@ class VideoFiles(EpochDataset):
         self._label = carried["label"].with_classes(len(listing.classes))
         rows = with_column(table, "source", table[NAME])  # as in a dataset of their clips
         types = {"key": Key(), "source": Value(pa.string()), **carried}
-        sides = Sides(split, [Part(source.paths[0], types, listing.classes, rows.select)])
-        table = table.filter(pc.is_in(table["key"], sides.taken(0, rows)["key"]))
+        videos = SplitInput(source.paths[0], types, listing.classes, rows.select)
+        keys = SplitAssignment(split, [videos]).taken(0, rows)["key"]
+        table = table.filter(pc.is_in(table["key"], keys))
         known = ["key", "clip", "timestamps", *carried]
-        if unknown := set(columns or ()) - set(known):
+        if unknown := set(query.columns or ()) - set(known):
             raise UsageError(f"There is no column {unknown.pop()!r}; there are {', '.join(known)}.")
-        self._table, self._columns = table, columns or known
-        sampling = {"sample": "random" if view.augment else "center"}
-        length = {"clip_len": view.clip_len or Clips.clip_len}
-        self._decoder = ClipDecoder({**options, **sampling, **length}, source.paths)
+        self._table, self._columns = table, query.columns or known
+        options = sampling.given() | {"sample": "random" if view.augment else "center"}
+        options["clip_len"] = view.clip_len or Clips.clip_len
+        self._decoder = ClipDecoder(options, source.paths)
         self._fallback = VideoFallback(len(table))
         super().__init__(view, listing.classes, view.varies)
 

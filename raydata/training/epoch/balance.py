@@ -1,4 +1,4 @@
-"""Epochs in which classes are equally frequent, or rows as frequent as their weights."""
+"""In a balanced epoch classes are equally frequent, or rows as frequent as their weights."""
 
 import logging
 
@@ -15,7 +15,8 @@ logger = logging.getLogger("raydata")
 
 
 def row_weights(name: str, kind: ColumnType, column: pa.ChunkedArray) -> np.ndarray:
-    """Floats are weights, and other values are classes. Nulls are a class, and a weight of 0."""
+    """Return each row's weight. Floats are weights, where null is 0. Other values are classes,
+    and null is one of them."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     is_label = isinstance(kind, Label) or name == "label"
@@ -36,8 +37,8 @@ def row_weights(name: str, kind: ColumnType, column: pa.ChunkedArray) -> np.ndar
 
 
 def draws(weights: np.ndarray, buckets: np.ndarray | None, seed: int, epoch: int) -> np.ndarray:
-    """As many draws as there are rows. Each row is drawn as often as its weight is due, rounded up
-    or down at random, and its nth repeat is `row + n * len(weights)`.
+    """Draw as many rows as there are. Each is drawn as often as its weight is due, rounded up or
+    down at random, and its nth repeat is `row + n * len(weights)`.
 
     Each bucket gets the same number of draws in every epoch, so all epochs have equal steps.
     """

@@ -1,11 +1,11 @@
-"""The random orders of an epoch."""
+"""These functions give random orders that depend only on their arguments."""
 
 import numpy as np
 
 from raydata.core import seeds
 
 _CHUNK = 1 << 16
-# The inverses, modulo 2**64, of the three factors in `seeds.mixed`.
+# These are the inverses, modulo 2**64, of the three factors in `seeds.mixed`.
 _INVERSES = [
     np.uint64(pow(factor, -1, 1 << 64))
     for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -13,8 +13,8 @@ _INVERSES = [
 
 
 def permutation(count: int, *parts: object) -> np.ndarray:
-    """`seeds.permutation` in less memory and time. The hash can be undone, so the hashes are
-    sorted in place, with no array of their places."""
+    """Compute `seeds.permutation` in less memory and time. The hash can be undone, so the hashes
+    are sorted in place, with no array of their places."""
     seed, hashes = seeds.hashed(*parts), np.empty(count, np.uint64)
     chunks = [slice(start, min(count, start + _CHUNK)) for start in range(0, count, _CHUNK)]
     for chunk in chunks:
@@ -29,15 +29,15 @@ def permutation(count: int, *parts: object) -> np.ndarray:
 
 
 def shard_groups(shards: int, groups: int, seed: int, epoch: int) -> np.ndarray:
-    """A random group for each shard. The groups differ in size by at most one."""
+    """Draw a group for each shard. The groups differ in size by at most one."""
     return (permutation(shards, "windows", seed, epoch) % groups).astype(np.min_scalar_type(groups))
 
 
 def grouped(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """One group after another, given the group of each entry. Each is still shuffled."""
+    """Sort an order by the group of each entry. Within a group it stays shuffled."""
     return order[np.argsort(groups, kind="stable")]
 
 
 def _unshifted(x: np.ndarray, bits: int) -> np.ndarray:
-    """Undoes `x ^ (x >> bits)`, for more than a third of 64 bits."""
+    """Undo `x ^ (x >> bits)`, for more than a third of 64 bits."""
     return x ^ (x >> np.uint64(bits)) ^ (x >> np.uint64(2 * bits))

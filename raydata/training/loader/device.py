@@ -1,4 +1,4 @@
-"""Batches on their way to a device. Copies to a GPU run ahead, on a stream of their own."""
+"""Batches are moved to a device. Copies to a GPU run ahead, on a stream of their own."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -22,19 +22,20 @@ class Device:
             raise UsageError(f"device is {name!r}, but torch finds no GPU.")
 
     def resolved(self) -> "Device":
-        """With the GPU that is current in this thread, which other threads would not know."""
+        """Return this device with the number of this thread's GPU, which other threads lack."""
         if self.is_cuda and self.torch.index is None:
             return Device(torch.device("cuda", torch.cuda.current_device()))
         return self
 
     def pinned(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
-        """From torch's pool of pinned memory, to which it returns once it has been copied."""
+        """Take an array from torch's pinned memory, to which it returns once it is copied."""
         kind = torch.from_numpy(np.empty(0, dtype)).dtype
         with torch.cuda.device(self.torch):
             return torch.empty(tuple(shape), dtype=kind, pin_memory=True).numpy()
 
     def mover(self, finish: Callable[[Row], Row] | None) -> Callable[[Row], Row]:
-        """For a thread of its own, which waits for each copy so that training never does."""
+        """Return a function that copies a batch and waits for it. It runs on a thread of its own,
+        so that training never waits."""
         stream = torch.cuda.Stream(self.torch) if self.is_cuda else None
 
         def move(batch: Row) -> Row:
@@ -52,7 +53,7 @@ class Device:
         return tensor.to(self.torch, non_blocking=self.is_cuda)
 
     def handed_over(self, batch: Row) -> Row:
-        """Tells torch that training's stream uses the batch, or it could be freed too early."""
+        """Tell torch that training's stream uses the batch, or it could be freed too early."""
 
         def record(tensor: torch.Tensor) -> torch.Tensor:
             tensor.record_stream(torch.cuda.current_stream(self.torch))

@@ -1,4 +1,4 @@
-"""Decode, crop, flip and normalise whole batches on a GPU. The same code runs on CPU tensors.
+"""A GPU decodes, crops, flips and normalises whole batches. The same code runs on CPU tensors.
 
 Threads only fetch bytes and choose windows. This module needs no Ray, PyAV or lmdb.
 """
@@ -16,18 +16,19 @@ from raydata.core.records import Row
 from raydata.media import jpeg
 from raydata.media.pixels import CHANNELS
 from raydata.training.augment.view import View
+from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.collate import collate
-from raydata.training.dataset.request import BatchRequest
 from raydata.training.dataset.samples import SampleReader
-from raydata.training.dataset.shards import EpochDataset, ShardDataset
+from raydata.training.dataset.shards import ShardDataset
+from raydata.training.epoch.batch_request import BatchRequest
 from raydata.training.loader.device import Device
 
 _LONGEST_SIDE = 1024  # past it, the CPU's scaled decode wins, and one image would pad its batch
 
 
 class _DeviceReader(SampleReader):
-    """Gives the main image as (bytes, [height, width, is a JPEG, *box, flip], its new size). One
-    that the device cannot take is decoded and cropped here, and its bytes are its pixels."""
+    """This reader gives the main image as (bytes, [height, width, is a JPEG, *box, flip], its new
+    size). One that the device cannot take is decoded and cropped here, into bytes of pixels."""
 
     def cells(
         self, name: str, kind: ColumnType, rows: list[Row], viewports: list[Viewport]
@@ -49,7 +50,7 @@ def _deferred(kind: Image, data: bytes, row: Row, viewport: Viewport) -> tuple[A
 
 
 def _packed(name: str, samples: list[Row]) -> Row:
-    """All of a batch's bytes in one tensor, which crosses from the worker in one piece."""
+    """Collate samples, with all their images' bytes in one tensor that is copied in one piece."""
     files, facts, sizes = zip(*(sample.pop(name) for sample in samples), strict=True)
     data = torch.from_numpy(np.frombuffer(bytearray().join(files), np.uint8))
     lengths = [len(file) for file in files]
@@ -60,7 +61,7 @@ def _packed(name: str, samples: list[Row]) -> Row:
 def _weights(
     low: torch.Tensor, high: torch.Tensor, length: torch.Tensor, count: int, room: int, view: View
 ) -> torch.Tensor:
-    """(n, count, room): Pillow's antialiased filter along one axis of each image."""
+    """Return Pillow's antialiased filter along one axis of each image, as (n, count, room)."""
     step = ((high - low) / count)[:, None, None]
     centres = low[:, None, None] + step * (torch.arange(count, device=low.device)[:, None] + 0.5)
     places = torch.arange(room, device=low.device) + 0.5
@@ -110,7 +111,7 @@ class DeviceDecoder:
 
     @classmethod
     def of(cls, data: EpochDataset) -> Self | None:
-        """None if there are no images to decode, so that batches are only copied."""
+        """Return a decoder, or None if there are no images, so that batches are only copied."""
         if not isinstance(data, ShardDataset) or not data.view.decode:
             return None
         view, columns = data.view, data.selection.columns

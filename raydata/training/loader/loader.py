@@ -1,4 +1,4 @@
-"""`Loader`: a dataset's batches for one rank, epoch after epoch."""
+"""`Loader` gives a dataset's batches to one rank, epoch after epoch."""
 
 import contextlib
 import logging
@@ -10,18 +10,22 @@ import torch
 from raydata.core.api import public
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
-from raydata.training.compat.wrapped import Wrapped, as_epoch_dataset
+from raydata.training.compat.lightning import LightningAwareCursor
+from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset.collate import collate
-from raydata.training.dataset.request import EpochIndex
-from raydata.training.epoch.order import Plan, Position, Schedule
-from raydata.training.epoch.progress import Progress, State
-from raydata.training.loader.feed import Feed
+from raydata.training.dataset.wrapped import as_epoch_dataset
+from raydata.training.epoch.batch_request import Indices
+from raydata.training.epoch.cursor import State
+from raydata.training.epoch.plan import EpochPlan, Position
+from raydata.training.epoch.schedule import Schedule
+from raydata.training.loader.producer import BatchProducer
 
 logger = logging.getLogger("raydata")
 
 
-class Loader:
-    """Shuffled batches of dicts. Each pass is the next epoch, of which each rank gets its share.
+class Loader(LoadsOldPickles):
+    """A Loader gives shuffled batches of dicts. Each pass is the next epoch, of which each rank
+    gets its share.
 
     Args:
         dataset: What `open_dataset` returns, or a Subset or other wrapper of it.
@@ -55,91 +59,93 @@ class Loader:
         data = as_epoch_dataset(dataset)
         self.dataset, self.batch_size = dataset, batch_size
         schedule = Schedule(data, batch_size, evaluate, drop_last, balance, rank, world_size)
-        self._progress = Progress(schedule)
-        self._feed = Feed(data, device, decode, workers)
-        self._running: object | None = None  # stands for the pass that is under way
-        self._lent = False
-        self._told: tuple[int, int] | None = None  # the first `len`, and its world size
+        self._cursor = LightningAwareCursor(schedule)
+        self._producer = BatchProducer(data, device, decode, workers)
+        self._current_pass: object | None = None  # a token, while a pass is under way
+        self._indices_handed_out = False  # to a DataLoader that Accelerate has built
+        self._first_len: tuple[int, int] | None = None  # with the world size at that time
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None}
+        return {**vars(self), "_current_pass": None}
 
     @property
     def epoch(self) -> int:
-        """The epoch of the pass that is under way, or else of the next."""
-        return (self._progress.start if self._running else self._progress.upcoming).epoch
+        """This is the epoch of the pass that is under way, or else of the next."""
+        return (self._cursor.start if self._current_pass else self._cursor.upcoming).epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A loaded state keeps its place in its own epoch."""
-        if self._progress.begun:
-            self._progress.move(Position(epoch))
-        self._progress.set_epoch(epoch)
-        self._running, self._lent = None, False
+        if self._cursor.begun:
+            self._cursor.move(Position(epoch))
+        self._cursor.set_epoch(epoch)
+        self._current_pass, self._indices_handed_out = None, False
 
     def __len__(self) -> int:
-        """The batches of a whole epoch, also after a resume in the middle of one."""
-        ranks = self._progress.schedule.ranks()
-        steps = self._progress.whole_steps(ranks)
-        self._told = self._told or (steps, ranks.world_size)
+        """Count the batches of a whole epoch, also after a resume in the middle of one."""
+        ranks = self._cursor.schedule.ranks()
+        steps = self._cursor.steps_per_epoch(ranks)
+        self._first_len = self._first_len or (steps, ranks.world_size)
         return steps
 
     @property
     def left_out(self) -> int:
-        """The samples of the latest epoch that no rank gets, so that all take equal steps."""
-        return self._progress.plan().left_out
+        """This many samples of the latest epoch go to no rank, so that all take equal steps."""
+        return self._cursor.plan().left_out
 
     def __iter__(self) -> Iterator[Row]:
-        self._progress.announce()
+        self._cursor.note_pass_requested()
         return self._pass()
 
     def _pass(self) -> Iterator[Row]:
         plan = self._begin()
-        running = self._running = object()
+        token = self._current_pass = object()
         try:
-            with contextlib.closing(self._feed.batches(plan)) as batches:
+            with contextlib.closing(self._producer.batches(plan)) as batches:
                 for batch in batches:
-                    self._progress.steps += 1
+                    self._cursor.steps += 1
                     yield batch
-                    if self._running is not running:
+                    if self._current_pass is not token:
                         raise UsageError(
                             "This pass cannot go on, since its Loader has begun another or was "
                             "given an epoch or a state. Use a second Loader for a second pass."
                         )
         finally:
-            if self._running is running:
-                self._running = None
+            if self._current_pass is token:
+                self._current_pass = None
 
-    def _begin(self) -> Plan:
-        plan, self._lent = self._progress.begin(), False
+    def _begin(self) -> EpochPlan:
+        plan, self._indices_handed_out = self._cursor.begin(), False
         data, evaluate = plan.dataset, plan.schedule.evaluate
-        if not (len(plan) or evaluate or self._progress.whole_steps()):
+        if not (len(plan) or evaluate or self._cursor.steps_per_epoch()):
             need = plan.round_size if plan.schedule.drop_last else plan.ranks.world_size
-            alike = " of one shape" if data.view.buckets else ""
+            alike = " of one shape" if data.bucketing else ""
             raise UsageError(f"A step needs {need} samples{alike}; the dataset has {len(data)}.")
-        if self._told and self._told[0] < len(plan) and self._told[1] == plan.ranks.world_size:
+        if (
+            self._first_len
+            and self._first_len[0] < len(plan)
+            and self._first_len[1] == plan.ranks.world_size
+        ):
             logger.warning(
                 "Epoch %d has %d steps, as its buckets fall, where len(loader) said %d. A trainer "
                 "that keeps to that number leaves out the rest.",
-                *(plan.start.epoch, len(plan), self._told[0]),
+                *(plan.start.epoch, len(plan), self._first_len[0]),
             )
-        if isinstance(data, Wrapped) and not evaluate:
-            data.set_epoch(plan.start.epoch)
         return plan
 
     def state_dict(self) -> State:
-        """Where the loader stands after the batches that it has given. It is the same on every
-        rank, and JSON can hold it."""
-        if self._lent:
+        """Return where the loader stands after the batches that it has given. The state is the
+        same on every rank, and JSON can hold it."""
+        if self._indices_handed_out:
             raise UsageError(
                 "skip_first_batches reads ahead of this Loader, which so cannot tell its place. "
                 "Leave that call out: load_state_dict alone goes on where the state was saved."
             )
-        return self._progress.current_state()
+        return self._cursor.current_state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass gives the samples not yet seen, at any world size and batch size."""
-        self._progress.load(state)
-        self._running, self._lent = None, False
+        self._cursor.load(state)
+        self._current_pass, self._indices_handed_out = None, False
 
     # Accelerate's `skip_first_batches`, with which Hugging Face's Trainer resumes, builds a torch
     # DataLoader for the rest of an epoch out of `dataset` and these four.
@@ -148,7 +154,7 @@ class Loader:
 
     @property
     def num_workers(self) -> int:
-        return self._feed.workers
+        return self._producer.workers
 
     @property
     def batch_sampler(self) -> "_WholeEpoch":
@@ -156,7 +162,7 @@ class Loader:
 
 
 class _WholeEpoch:
-    """The indices of a Loader's next epoch, from its very start."""
+    """This batch sampler gives the indices of a Loader's next epoch, from its very start."""
 
     def __init__(self, loader: Loader) -> None:
         self._loader, self.batch_size = loader, loader.batch_size
@@ -165,10 +171,10 @@ class _WholeEpoch:
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __iter__(self) -> Iterator[list[EpochIndex] | list[int]]:
+    def __iter__(self) -> Iterator[Indices]:
         loader = self._loader
-        loader._progress.move(Position(loader.epoch))
+        loader._cursor.move(Position(loader.epoch))
         plan = loader._begin()
-        loader._running, loader._lent = None, True
+        loader._current_pass, loader._indices_handed_out = None, True
         for request in map(plan.request, range(len(plan))):
-            yield request.places if isinstance(plan.dataset, Wrapped) else request.indices()
+            yield plan.dataset.indices_for(request)

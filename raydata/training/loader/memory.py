@@ -1,4 +1,4 @@
-"""Memory for batches. Fresh pages cost more than filling them does, so blocks are used again."""
+"""The memory of batches is used again, since fresh pages cost more than filling them does."""
 
 import math
 import weakref
@@ -20,9 +20,9 @@ class BatchMemory:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         block = self._block(size)
         # Views of this array refer to it, and not to the block, since a memoryview lies between.
-        lent = np.frombuffer(block.data, np.uint8, size)
-        weakref.finalize(lent, self._spare.append, block)
-        return lent.view(dtype).reshape(shape)
+        array = np.frombuffer(block.data, np.uint8, size)
+        weakref.finalize(array, self._spare.append, block)
+        return array.view(dtype).reshape(shape)
 
     def _block(self, size: int) -> np.ndarray:
         for _ in range(len(self._spare)):

@@ -1,4 +1,4 @@
-"""Copy remote shards to the cache before the batches that need them."""
+"""Threads copy remote shards to the cache before the batches that need them."""
 
 import contextlib
 import queue
@@ -9,22 +9,22 @@ import numpy as np
 
 from raydata.core.errors import RaydataError
 from raydata.store import cache
-from raydata.training.dataset.request import BatchRequest
 from raydata.training.dataset.shards import ShardDataset
-from raydata.training.epoch.order import Plan
+from raydata.training.epoch.batch_request import BatchRequest
+from raydata.training.epoch.plan import EpochPlan
 
 _DOWNLOADS = 4
 _LAG = 16  # steps by which decoding, and the machine's other ranks, may be behind
 
 
-def requests(plan: Plan) -> Generator[BatchRequest, None, None]:
-    """A plan's requests. While they are taken, threads download the shards that come next, as far
-    ahead as the cache has room beside the shards that are still in use."""
+def requests(plan: EpochPlan) -> Generator[BatchRequest, None, None]:
+    """Yield a plan's requests. Meanwhile threads download the shards that come next, as far ahead
+    as the cache has room beside the shards that are still in use."""
     data = plan.dataset
-    if not (isinstance(data, ShardDataset) and data.selection.streamed and plan.streams):
+    if not (isinstance(data, ShardDataset) and data.selection.shards.streamed and plan.streams):
         yield from map(plan.request, range(len(plan)))
         return
-    selection, (first, last) = data.selection, _uses(plan, data)
+    shards, (first, last) = data.selection.shards, _first_and_last_steps(plan, data)
     waiting = [shard for shard in np.argsort(first).tolist()[::-1] if last[shard] >= 0]
     held: set[int] = set()
     asked: queue.SimpleQueue[int | None] = queue.SimpleQueue()
@@ -34,7 +34,7 @@ def requests(plan: Plan) -> Generator[BatchRequest, None, None]:
         while (shard := asked.get()) is not None:
             if shard in held:
                 with contextlib.suppress(OSError, RaydataError):  # the reader will say why
-                    selection.prefetch(shard)
+                    shards.prefetch(shard)
 
     for _ in range(_DOWNLOADS):  # daemons, so that a program can end with downloads to come
         threading.Thread(target=download, daemon=True).start()
@@ -43,10 +43,10 @@ def requests(plan: Plan) -> Generator[BatchRequest, None, None]:
             if step % _LAG == 0:
                 for shard in [shard for shard in held if last[shard] < step - _LAG]:
                     held.remove(shard)
-                    room += selection.shard_bytes[shard]
-                while waiting and selection.shard_bytes[waiting[-1]] <= room:
+                    room += shards.bytes[shard]
+                while waiting and shards.bytes[waiting[-1]] <= room:
                     if last[shard := waiting.pop()] >= step:
-                        room -= selection.shard_bytes[shard]
+                        room -= shards.bytes[shard]
                         held.add(shard)
                         asked.put(shard)
             yield plan.request(step)
@@ -56,12 +56,12 @@ def requests(plan: Plan) -> Generator[BatchRequest, None, None]:
             asked.put(None)
 
 
-def _uses(plan: Plan, data: ShardDataset) -> tuple[np.ndarray, np.ndarray]:
-    """For each shard, the first and the last step that reads it; the last is -1 if none does."""
-    count = len(data.selection.shard_bytes)
+def _first_and_last_steps(plan: EpochPlan, data: ShardDataset) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first and the last step that read each shard. The last is -1 if none does."""
+    count = len(data.selection.shards.bytes)
     first, last = np.full(count, len(plan)), np.full(count, -1)
     for step in range(len(plan)):
-        places = plan.request(step).places
-        shards = data.selection.shards_of(places, data.view.seed, plan.start.epoch)
+        rows = data.selection.rows_at(plan.request(step).places, data.view.seed, plan.start.epoch)
+        shards = data.selection.shards.streamed_for(rows)
         first[shards], last[shards] = np.minimum(first[shards], step), step
     return first, last

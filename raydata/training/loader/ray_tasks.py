@@ -1,4 +1,4 @@
-"""Batches that Ray tasks decode, on whichever nodes have CPUs to spare."""
+"""Ray tasks decode batches, on whichever nodes have CPUs to spare."""
 
 from collections import deque
 from collections.abc import Generator, Iterable
@@ -10,9 +10,9 @@ import ray
 from raydata.core.records import Row
 from raydata.pipeline.ray import cluster
 from raydata.training.dataset.collate import collate_columns
-from raydata.training.dataset.request import BatchRequest
 from raydata.training.dataset.samples import SampleReader
 from raydata.training.dataset.shards import ShardDataset
+from raydata.training.epoch.batch_request import BatchRequest
 
 _TASKS = 8
 
@@ -20,7 +20,7 @@ _TASKS = 8
 def batches(
     data: ShardDataset, requests: Iterable[BatchRequest], tasks: int | None
 ) -> Generator[Row, None, None]:
-    """One task for each batch, with `tasks` of them under way."""
+    """Yield the batches in order. Each is one task, and `tasks` of them are under way."""
     cluster.connect()
     # The strategy keeps tasks out of a trainer's placement group, whose CPUs are taken.
     decode = ray.remote(scheduling_strategy="SPREAD")(SampleReader.batch)

@@ -1,4 +1,4 @@
-"""A dataset's epoch when no sampler brings it: set by the program, or told from the requests.
+"""When no sampler brings the epoch, the program sets it or it is inferred from the requests.
 
 A plain DataLoader does not say when a pass begins. But within one pass it asks for each sample
 once, so a sample that comes again starts the next epoch. The record lies in shared memory, which
@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydata.training.compat import call_stack
+
 _SET, _IS_SET, _CURRENT, _HEADER = range(4)
 _WORKERS = 256
 _WATCHED = 1 << 22  # of a larger dataset, every nth sample is watched
 
 
-class PassCounter:
+class InferredEpoch:
+    """A dataset and its copies in a DataLoader's workers share this record of the epoch."""
+
     def __init__(self, count: int) -> None:
         self._count, self._stride = count, max(1, -(-count // _WATCHED))
         size = 8 * (_HEADER + 2 * _WORKERS) + count // self._stride + 1
@@ -25,9 +29,9 @@ class PassCounter:
     def _attach(self, memory: torch.Tensor) -> None:
         self._memory = memory.share_memory_()
         self._numbers = memory.numpy()[: 8 * (_HEADER + 2 * _WORKERS)].view(np.int64)
-        # For each worker, an epoch and how many samples it has served in that.
+        # Each worker notes an epoch, and how many samples it has served in that.
         self._served = self._numbers[_HEADER:].reshape(_WORKERS, 2)
-        # For each watched sample, the last epoch in which it was served, as 1 to 255.
+        # Each watched sample has the last epoch in which it was served, as 1 to 255.
         self._stamps = memory.numpy()[self._numbers.nbytes :]
         self._latest: tuple[Sequence[int], int] = (), 0
 
@@ -40,16 +44,16 @@ class PassCounter:
 
     @property
     def epoch(self) -> int:
-        """What `set` last said, or 0."""
+        """The epoch is what `set` last said, or 0."""
         return int(self._numbers[_SET])
 
     def set(self, epoch: int) -> None:
         self._numbers[[_SET, _IS_SET]] = epoch, 1
 
     def epoch_for(self, places: Sequence[int]) -> int:
-        """The epoch of a DataLoader's request. Workers need no lock: those that notice a new pass
-        at once all write the same number."""
-        if self._numbers[_IS_SET]:
+        """Return the epoch of a request. Only a DataLoader's requests move it on. Workers need no
+        lock: those that notice a new pass at once all write the same number."""
+        if self._numbers[_IS_SET] or not call_stack.in_data_loader():
             return self.epoch
         if len(places) == 1 < self._count and places == self._latest[0]:
             return self._latest[1]  # as in `data[i]["image"], data[i]["mask"]`
@@ -70,7 +74,7 @@ class PassCounter:
         return self._served[worker.id % _WORKERS if worker else 0]
 
     def state(self) -> dict[str, int]:
-        """This worker's share, which StatefulDataLoader saves for each."""
+        """Return this worker's part of the record, which StatefulDataLoader saves."""
         epoch, served = self._own().tolist()
         return {"pass": epoch, "served": served}
 

@@ -1,4 +1,4 @@
-"""The order of an epoch, and its batches on each rank.
+"""A plan orders the samples of one epoch, and cuts them into one rank's batches.
 
 All ranks walk one order, which depends only on the seed and the epoch. So the samples that have
 been seen are a prefix of it, and one integer resumes an epoch at any world size. With buckets the
@@ -6,22 +6,20 @@ order is sorted into *lanes* of one shape, and each lane has such an integer.
 """
 
 import functools
-import numbers
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from raydata.core.errors import UsageError
-from raydata.training.dataset.request import BatchRequest
-from raydata.training.dataset.shards import EpochDataset
 from raydata.training.epoch import balance
+from raydata.training.epoch.batch_request import BatchRequest
+from raydata.training.epoch.schedule import Ranks, Schedule
 from raydata.training.epoch.shuffle import grouped, permutation
 
 
 @dataclass(frozen=True)
 class Position:
-    """How far all ranks together have come."""
+    """A position says how far all ranks together have come."""
 
     epoch: int = 0
     seen: tuple[int, ...] = ()  # samples of each lane; empty at the start of an epoch
@@ -29,63 +27,8 @@ class Position:
     finished: bool = False
 
 
-@dataclass(frozen=True)
-class Ranks:
-    rank: int
-    world_size: int
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.rank < self.world_size:
-            raise UsageError(f"rank must be from 0 to {self.world_size - 1}, not {self.rank}.")
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """What decides the batches of every epoch."""
-
-    dataset: EpochDataset
-    batch_size: int
-    evaluate: bool = False
-    drop_last: bool = False
-    balance: str | None = None
-    rank: int | None = None
-    world_size: int | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.batch_size, numbers.Integral) or self.batch_size < 1:
-            raise UsageError(f"batch_size must be at least 1, not {self.batch_size!r}.")
-        if self.evaluate and (self.drop_last or self.balance is not None):
-            other = "drop_last" if self.drop_last else "balance"
-            raise UsageError(f"evaluate gives every sample once, so it cannot go with {other}.")
-        if self.balance is not None:
-            self.dataset.weights(self.balance, 0)  # a wrong column is refused now
-        if self.rank is not None and self.world_size is not None:
-            self.ranks()
-
-    def ranks(self) -> Ranks:
-        """Asked anew for each pass, since a framework may start its process group late."""
-        rank, world_size = 0, 1
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return Ranks(
-            rank if self.rank is None else self.rank,
-            world_size if self.world_size is None else self.world_size,
-        )
-
-    @property
-    def sampling(self) -> str:
-        """What, beside the dataset's length and seed, a saved position depends on."""
-        view = self.dataset.view
-        parts = [
-            self.evaluate and "evaluate",
-            self.balance and f"balance={self.balance}",
-            view.buckets and f"buckets of {view.size[0]}x{view.size[1]} by {view.bucket_step}",
-        ]
-        return ", ".join(filter(None, parts))  # type: ignore[arg-type]
-
-
-class Plan:
-    """One rank's batches from `start` to the end of its epoch.
+class EpochPlan:
+    """The plan has one rank's batches from `start` to the end of its epoch.
 
     A *round* is one step of all ranks: up to `batch_size * world_size` neighbours in a lane.
     """
@@ -96,7 +39,7 @@ class Plan:
         self.shard_groups = start.shard_groups or self.dataset.shard_groups
         self.round_size = schedule.batch_size * ranks.world_size
         counts, shuffled_at = np.array([len(self.dataset)]), None
-        if self.dataset.view.buckets:
+        if self.dataset.bucketing:
             counts, shuffled_at = self._sort_into_lanes()
         self._seen = np.array(start.seen or [0] * len(counts), np.int64)
         if len(self._seen) != len(counts) or (self._seen > counts).any():
@@ -119,14 +62,15 @@ class Plan:
 
     @functools.cached_property
     def _order(self) -> np.ndarray | None:
-        """None is the stored order. The nth repeat of a place is `place + n * len(dataset)`."""
+        """The order holds places, or is None if they come as stored. The nth repeat of a place
+        is `place + n * len(dataset)`."""
         schedule, data, epoch = self.schedule, self.dataset, self.start.epoch
         if schedule.evaluate:
             return None
-        order = permutation(len(data), "order", data.view.seed, epoch)
+        order = permutation(len(data), "order", data.order_seed, epoch)
         if schedule.balance is not None:
             weights = data.weights(schedule.balance, epoch)
-            order = balance.draws(weights, data.buckets(epoch), data.view.seed, epoch)[order]
+            order = balance.draws(weights, data.buckets(epoch), data.order_seed, epoch)[order]
         if (groups := self._groups(order)) is not None:
             order = grouped(order, groups)
         return order
@@ -138,7 +82,7 @@ class Plan:
         return None if groups is None else groups[order % len(self.dataset)]
 
     def _sort_into_lanes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Gives each lane's length, and where each sample stood before."""
+        """Sort the order, and return each lane's length and where each sample stood before."""
         order = np.arange(len(self.dataset)) if self._order is None else self._order
         buckets = self.dataset.buckets(self.start.epoch)
         assert buckets is not None
@@ -154,7 +98,7 @@ class Plan:
 
     @property
     def streams(self) -> bool:
-        """Whether the order lets the cache hold every remote shard while it is in use."""
+        """An order streams if the cache can hold every remote shard while it is in use."""
         return self.schedule.evaluate or self.shard_groups >= self.dataset.shard_groups
 
     def request(self, step: int) -> BatchRequest:
@@ -166,7 +110,7 @@ class Plan:
         return BatchRequest(places.tolist(), self.start.epoch, repeats.tolist(), self.streams)
 
     def after(self, steps: int) -> Position:
-        """The position once this rank has taken so many batches."""
+        """Return the position once this rank has taken so many batches."""
         if steps >= len(self):
             return Position(self.start.epoch, finished=True)
         rounds = self._own[steps - 1] + 1 if steps > 0 else 0

@@ -1,11 +1,11 @@
-"""Which samples a reader is asked for."""
+"""A request says which samples a dataset is to make, and for which epoch."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 
 class EpochIndex(NamedTuple):
-    """An index that brings its epoch along, even to a DataLoader's persistent workers."""
+    """This index brings its epoch along, even to a DataLoader's persistent workers."""
 
     place: int
     epoch: int
@@ -13,17 +13,22 @@ class EpochIndex(NamedTuple):
     streams: bool = False
 
 
+Indices = list[EpochIndex] | list[int]
+
+
 @dataclass(frozen=True)
 class BatchRequest:
+    """This names the samples of one batch."""
+
     places: list[int]
     epoch: int
-    # How often `balance` drew each place before in this epoch. Every repeat has its own crop.
+    # This counts how often `balance` has drawn each place before. Every repeat has its own crop.
     repeats: list[int] | None = None
     # The order comes back to the same shards, so remote ones are worth copying to the cache.
     streams: bool = False
 
     def seed_keys(self, keys: list[str]) -> list[str]:
-        """What seeds each sample's random choices, given its key."""
+        """Return the text that seeds each sample's random choices, given the samples' keys."""
         if not any(self.repeats or ()):
             return keys
         pairs = zip(keys, self.repeats or (), strict=True)

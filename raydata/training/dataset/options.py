@@ -1,0 +1,43 @@
+"""These options say which rows a reader gives. `Split` and `View` have the others."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow.compute as pc
+
+from raydata.core.errors import UsageError
+from raydata.core.options import Options, option
+
+Filter: TypeAlias = str | pc.Expression | None
+
+
+@dataclass(frozen=True)
+class Query(Options):
+    """A query chooses columns and rows. `open_dataset` documents its options."""
+
+    columns: Any = option(None, "read only these", object)
+    filter: Any = option(None, "keeps rows by their small columns", object)
+    weights: Any = option(None, "each dataset's share of an epoch", object)
+
+    def _validate(self) -> None:
+        if isinstance(self.columns, str):
+            self._set("columns", [self.columns])
+        if not isinstance(self.filter, Filter):
+            raise UsageError(
+                "filter must be a pyarrow expression, or text such as \"label = 'cat'\"."
+            )
+
+
+@dataclass(frozen=True)
+class FrameSampling(Options):
+    """These options of `Clips` choose the frames of plain video files. `Clips` checks them."""
+
+    frame_step: Any = option(None, "take every Nth frame, or draw N per clip", object)
+    fps: Any = option(None, "take frames at this rate", object)
+    short: Any = option(None, "for a video shorter than a clip", object)
+    folder_fps: Any = option(None, "the frame rate of a folder of frames", object)
+
+    def given(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self)
+        return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,44 @@
+"""Samplers and `Loader` also take a Subset, a ConcatDataset or a program's own Dataset."""
+
+from typing import Any
+
+from raydata.core.errors import UsageError
+from raydata.core.records import Row
+from raydata.training.augment.view import View
+from raydata.training.compat.object_search import wrapped_datasets
+from raydata.training.dataset.base import EpochDataset
+from raydata.training.epoch.batch_request import BatchRequest, Indices
+
+
+class WrappedDataset(EpochDataset):
+    """A wrapper takes plain integers, so the raydata datasets inside it are told the epoch."""
+
+    def __init__(self, outer: Any) -> None:
+        if not (hasattr(outer, "__len__") and hasattr(outer, "__getitem__")) or isinstance(
+            outer, str | bytes
+        ):
+            raise UsageError(f"Give what open_dataset returns, not {outer!r:.60}.")
+        self.outer, self._inner = outer, wrapped_datasets(outer, EpochDataset)
+        super().__init__(View(seed=self._inner[0].view.seed if self._inner else 0), [], False)
+
+    def __len__(self) -> int:
+        return len(self.outer)
+
+    def set_epoch(self, epoch: int) -> None:
+        for dataset in self._inner:
+            dataset.set_epoch(epoch)
+
+    def begin_pass(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+
+    def indices_for(self, request: BatchRequest) -> Indices:
+        return request.places
+
+    def samples(self, request: BatchRequest) -> list[Row]:
+        if batched := getattr(self.outer, "__getitems__", None):
+            return batched(request.places)
+        return [self.outer[place] for place in request.places]
+
+
+def as_epoch_dataset(dataset: Any) -> EpochDataset:
+    return dataset if isinstance(dataset, EpochDataset) else WrappedDataset(dataset)
