@@ -1,13 +1,16 @@
 """A condition in SQL's words, such as `sharpness > 50 and label = 'cat'`, chooses rows.
 
 sqlglot only parses the text. The nodes in the tables below become calls of `pyarrow.compute`, and
-any other node is refused, so the text can neither run code nor open a file.
+any other node is refused, so the text can neither run code nor open a file. It chooses the rows
+that DuckDB would, which is too large a dependency for this and knows no classes.
 """
 
 import difflib
 import functools
+import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,9 +19,11 @@ import pyarrow.compute as pc
 import sqlglot
 from sqlglot import exp
 
+from raydata.columns import sql_numbers
 from raydata.columns.base import Columns, first_of, schema_of
 from raydata.columns.boxes import BoxLabels
 from raydata.columns.roles import ClassList
+from raydata.columns.sql_numbers import Numbers
 from raydata.columns.value import Label
 from raydata.core.errors import UsageError, one_line
 
@@ -39,29 +44,23 @@ _PATTERNS: dict[type, Callable[..., Any]] = {
     exp.StartsWith: pc.starts_with,
     exp.EndsWith: pc.ends_with,
 }
-
-
-def _quotient(left: Any, right: Any) -> Any:
-    return pc.divide(left.cast(pa.float64(), safe=False), right.cast(pa.float64(), safe=False))
-
-
-def _remainder(left: Any, right: Any) -> Any:
-    right = pc.if_else(pc.equal(right, 0), pa.scalar(None, right.type), right)
-    times = pc.divide(left, right)
-    times = pc.trunc(times) if pa.types.is_floating(times.type) else times
-    return pc.subtract(left, pc.multiply(times, right))
-
-
 _NUMBERS: dict[type, Callable[..., Any]] = {
     exp.Add: pc.add_checked,
     exp.Sub: pc.subtract_checked,
     exp.Mul: pc.multiply_checked,
-    exp.Div: _quotient,
-    exp.Mod: _remainder,
+    exp.Div: sql_numbers.quotient,
+    exp.Mod: sql_numbers.remainder,
     exp.Neg: pc.negate_checked,
     exp.Abs: pc.abs_checked,
     exp.Least: pc.min_element_wise,
-    exp.Greatest: pc.max_element_wise,
+    exp.Greatest: sql_numbers.greatest,
+}
+_CASTS = {
+    exp.DataType.Type.SMALLINT: pa.int16(),
+    exp.DataType.Type.INT: pa.int32(),
+    exp.DataType.Type.BIGINT: pa.int64(),
+    exp.DataType.Type.FLOAT: pa.float32(),
+    exp.DataType.Type.DOUBLE: pa.float64(),
 }
 _TEXTS: dict[type, Callable[..., Any]] = {
     exp.Lower: pc.utf8_lower,
@@ -75,6 +74,7 @@ _NUMBER, _TEXT, _TRUTH, _TIME, _LIST = "a number", "text", "true or false", "a t
 class _Term:
     node: Any
     values: Any  # an array, or a scalar if the text gives the value
+    places: int | None = None  # of a decimal, as in `Numbers`
     are_labels: bool = False
 
     @property
@@ -107,6 +107,7 @@ class Where:
         self._tree = _parsed(self.text)
         self._labels = {name: label for label, name in enumerate(self._classes)}
         self._sets: dict[int, pa.Array] = {}  # of each `in`, which may list many thousands
+        self._warned: set[str] = set()
         self.columns: list[str] = []  # those that `rows` looks at
         self.rows(schema_of({n: k for n, k in columns.items() if not k.is_blob}).empty_table())
 
@@ -129,9 +130,11 @@ class Where:
             values = self._values(node, table)
         except (pa.ArrowException, OverflowError) as error:
             raise UsageError(f"{_shown(node)} cannot be computed ({one_line(error)}).") from None
+        if isinstance(values, Numbers):
+            return _Term(node, *values)
         return _Term(node, pc.invert(values) if node.args.get("negate") else values)
 
-    def _values(self, node: Any, table: pa.Table) -> Any:
+    def _values(self, node: Any, table: pa.Table, escape: str | None = None) -> Any:
         term, kind = functools.partial(self._term, table=table), type(node)
         if kind in (exp.Literal, exp.Boolean):
             return _constant(node)
@@ -150,7 +153,7 @@ class Where:
         if kind in _COMPARISONS:
             return self._compared(_COMPARISONS[kind], term(node.this), term(node.expression))
         if kind is exp.Between and not node.args.get("symmetric"):
-            middle, low, high = (term(node.args[part]) for part in ("this", "low", "high"))
+            middle, low, high = _unified(*(term(node.args[n]) for n in ("this", "low", "high")))
             above = self._compared(pc.greater_equal, middle, low)
             return pc.and_kleene(above, self._compared(pc.less_equal, middle, high))
         if kind is exp.In and node.expressions:
@@ -159,18 +162,30 @@ class Where:
             lists = term(node.args["field"])
             _expect(lists, _LIST, pa.list_(pa.null()))
             return self._compared(pc.equal, lists, term(node.this))
-        if kind is exp.Cast and node.to.is_type(*exp.DataType.NUMERIC_TYPES):
-            whole = node.to.is_type(*exp.DataType.INTEGER_TYPES)
-            return _as_numbers(term(node.this), pa.int64() if whole else pa.float64())
+        if kind in (exp.Cast, exp.TryCast):
+            if node.to.this not in _CASTS or node.to.expressions:
+                _refuse(node, ": cast as int, bigint, float or double")
+            operand = term(node.this)
+            return sql_numbers.cast(Numbers(operand.values, operand.places), _CASTS[node.to.this])
+        if kind is exp.IsNan:
+            return pc.is_nan(_numbers(term(node.this)).values)
+        if kind is exp.Escape and type(like := node.this) in (exp.Like, exp.ILike):
+            if not node.expression.is_string or len(node.expression.this) > 1:
+                _refuse(node, ": the escape is one character in quotes")
+            found = self._values(like, table, node.expression.this)
+            return pc.invert(found) if like.args.get("negate") else found
         if kind is exp.Null:
             raise UsageError("Nothing equals null: write `is null` or `is not null`.")
         if kind not in (*_PATTERNS, *_NUMBERS, *_TEXTS, exp.Coalesce):
             _refuse(node)
         terms = list(map(term, node.iter_expressions()))
         if kind in _NUMBERS:
-            return _NUMBERS[kind](*map(_widened, terms))
+            return sql_numbers.computed(_NUMBERS[kind], list(map(_numbers, terms)))
         if kind is exp.Coalesce:
-            return pc.coalesce(*(self._like(terms[0], each) for each in terms))
+            terms = [self._beside(terms[0], each) for each in terms]
+            if terms[0].sort == _NUMBER:
+                return sql_numbers.computed(pc.coalesce, list(map(_numbers, terms)))
+            return pc.coalesce(*(each.values for each in terms))
         if kind is exp.Length and terms[0].sort == _LIST:
             return pc.list_value_length(terms[0].values)
         if kind in _TEXTS and len(terms) == 1:
@@ -178,8 +193,14 @@ class Where:
         if len(terms) != 2 or not terms[1].is_constant or kind in _TEXTS:
             _refuse(node)
         pattern = _expect(terms[1], _TEXT, pa.string()).as_py()
-        _PATTERNS[kind](pa.array([""]), pattern)  # Arrow compiles no pattern for an empty column
-        return _any(terms[0], lambda each: _PATTERNS[kind](self._texts(each), pattern))
+        match = _PATTERNS[kind]
+        if kind in (exp.Like, exp.ILike) and (escape or "\\" in pattern):
+            if escape is None and re.search(r"\\[%_]", pattern):
+                self._warn(f"looks for a backslash in {terms[1]}; add `escape '\\'` if it escapes")
+            match = functools.partial(pc.match_substring_regex, ignore_case=kind is exp.ILike)
+            pattern = _as_regex(pattern, escape or "")
+        match(pa.array([""]), pattern)  # Arrow compiles no pattern for an empty column
+        return _any(terms[0], lambda each: match(self._texts(each), pattern))
 
     def _column(self, node: Any, table: pa.Table) -> _Term:
         first, *fields = (part.name for part in node.parts)
@@ -203,7 +224,7 @@ class Where:
                 raise UsageError(f"The column {name} has no field {field!r}.")
             values = pc.struct_field(values, field)
         are_labels = isinstance(self._types[name], Label | ClassList) and bool(self._classes)
-        return _Term(node, _computable(values), are_labels)
+        return _Term(node, _computable(values), getattr(values.type, "scale", None), are_labels)
 
     def _texts(self, term: _Term) -> Any:
         if term.are_labels and term.sort == _NUMBER:
@@ -218,16 +239,24 @@ class Where:
         return pa.array(self._classes, pa.string())
 
     def _compared(self, compare: Callable[..., Any], left: _Term, right: _Term) -> Any:
+        def test(first: _Term, second: _Term) -> Any:
+            sides = [term.values for term in _unified(first, second)]
+            if not any(map(sql_numbers.has_nan, sides)):
+                return compare(*sides)
+            if compare is not pc.equal and not self._tree.find(exp.IsNan):
+                name = first if sql_numbers.has_nan(sides[0]) else second
+                self._warn(f"takes NaN for the largest number; `not isnan({name})` leaves it out")
+            return sql_numbers.compared(compare, *sides)
+
         if left.is_constant and not right.is_constant:
-            return _any(right, lambda each: compare(self._like(each, left), _typed(each, left)))
+            return _any(right, lambda each: test(self._beside(each, left), _typed(each, left)))
         if not right.is_constant:
-            left_values = self._texts(left) if right.sort == _TEXT else _typed(left, right)
-            if left.sort == _TEXT or right.sort == _TEXT:
-                return compare(left_values, self._texts(right))
-            return compare(left_values, self._like(left, right))
+            if _TEXT in (left.sort, right.sort):
+                return compare(self._texts(left), self._texts(right))
+            return test(_typed(left, right), self._beside(left, right))
         if compare is pc.equal:
             self._check_one_reading(left, right)
-        return _any(left, lambda each: compare(_typed(each, right), self._like(each, right)))
+        return _any(left, lambda each: test(_typed(each, right), self._beside(each, right)))
 
     def _among(self, left: _Term, node: Any, table: pa.Table) -> Any:
         if left.sort is None:
@@ -235,21 +264,27 @@ class Where:
         if id(node) not in self._sets:
             choices = [self._term(choice, table) for choice in node.expressions]
             if not all(choice.is_constant for choice in choices):
-                each = (self._compared(pc.equal, left, choice) for choice in choices)
-                return functools.reduce(pc.or_kleene, each)
+                left, *others = _unified(left, *choices)
+                return functools.reduce(
+                    pc.or_kleene, (self._compared(pc.equal, left, each) for each in others)
+                )
             for choice in choices:
                 self._check_one_reading(left, choice)
-            wanted = [self._like(left, choice).as_py() for choice in choices]
-            kind = left.values.type
-            self._sets[id(node)] = pa.array(wanted, kind if kind == pa.uint64() else None)
-        found = pc.is_in(left.values, self._sets[id(node)])
-        return pc.if_else(pc.is_valid(left.values), found, None)
+            left, *wanted = _unified(left, *(self._beside(left, choice) for choice in choices))
+            kind = left.values.type if left.sort == _NUMBER else None
+            self._sets[id(node)] = pa.array([each.values.as_py() for each in wanted], kind)
+        values, choices = left.values, self._sets[id(node)]
+        if left.sort == _NUMBER:  # adding 0 turns -0.0 into 0.0
+            zero = pa.scalar(0, choices.type)
+            values = pc.add(values.cast(choices.type, safe=False), zero)
+            choices = pc.add(choices, zero)
+        return pc.if_else(pc.is_valid(values), pc.is_in(values, choices), None)
 
-    def _like(self, model: _Term, term: _Term) -> Any:
-        """Return the values of `term`, fit to stand beside those of `model`."""
+    def _beside(self, model: _Term, term: _Term) -> _Term:
+        """Return `term` as the sort of value that `model` is, or refuse it."""
         kind = model.values.type
         if model.sort is None or term.sort is None:
-            return term.values if model.sort is None else term.values.cast(kind)
+            return _typed(term, model)
         if term.is_constant and term.sort == _TEXT:
             text = term.values.as_py()
             if model.are_labels and model.sort == _NUMBER:
@@ -258,21 +293,20 @@ class Where:
                     raise UsageError(f"The classes are those of the boxes: use {boxes} = {term}.")
                 if text not in self._labels:
                     raise UsageError(f"There is no class {text!r}{_choices(text, self._classes)}")
-                return pa.scalar(self._labels[text], kind)
+                return replace(term, values=pa.scalar(self._labels[text], kind))
             if model.sort == _TIME:
                 naive = pa.timestamp(kind.unit) if pa.types.is_timestamp(kind) else kind
-                return term.values.cast(naive).cast(kind)
+                return replace(term, values=term.values.cast(naive).cast(kind))
         if model.sort != term.sort:
             hint = f"; cast({model} as float) makes it one" if term.sort == _NUMBER else ""
             hint = hint if model.sort == _TEXT else ""
             raise UsageError(f"{model} is {model.sort}, but {term} is {term.sort}{hint}.")
-        # 0.1 means the float32 that was stored for it, and a hash may be too large for int64.
-        is_count = pa.types.is_int64(term.values.type) and term.is_constant and kind == pa.uint64()
-        if term.is_constant and (pa.types.is_floating(kind) or is_count):
-            return term.values.cast(kind, safe=is_count)
-        if pa.types.is_floating(kind) or pa.types.is_floating(term.values.type):
-            return term.values.cast(pa.float64(), safe=False)
-        return term.values
+        return term
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            logging.getLogger("raydata").warning("The condition %s.", text)
 
     def _check_one_reading(self, labels: _Term, given: _Term) -> None:
         if labels.are_labels and pa.types.is_integer(given.values.type):
@@ -314,8 +348,8 @@ def _shown(node: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def _refuse(node: Any) -> NoReturn:
-    hint = ": write `and`, `or` and `not`" if "Bitwise" in type(node).__name__ else ""
+def _refuse(node: Any, hint: str = "") -> NoReturn:
+    hint = ": write `and`, `or` and `not`" if "Bitwise" in type(node).__name__ else hint
     raise UsageError(f"A condition cannot have {_shown(node)}{hint}.")
 
 
@@ -326,15 +360,22 @@ def _choices(wrong: str, names: Iterable[str], hint: str = "") -> str:
     return f"; there are {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}.{hint}"
 
 
-def _constant(node: Any) -> pa.Scalar:
+def _constant(node: Any) -> Any:
     if isinstance(node, exp.Boolean) or node.is_string:
         try:
             return pa.scalar(node.this)
         except UnicodeError:
             raise UsageError("The condition has text that is not valid Unicode.") from None
-    if node.this.isdecimal() and len(node.this) <= 20 and (number := int(node.this)) < 2**64:
-        return pa.scalar(number, pa.int64() if number < 2**63 else pa.uint64())
-    return pa.scalar(node.this).cast(pa.float64())
+    return sql_numbers.literal(node.this)
+
+
+def _as_regex(pattern: str, escape: str) -> str:
+    """Translate a pattern of `like`. In Arrow's own, a backslash is never just a character."""
+    pieces = re.findall(f"{re.escape(escape)}.|." if escape else ".", pattern, re.DOTALL)
+    if escape and pieces[-1:] == [escape]:
+        raise UsageError(f"The pattern {pattern!r:.80} ends with its escape character.")
+    parts = ({"%": ".*", "_": "."}.get(piece) or f"\\x{{{ord(piece[-1]):x}}}" for piece in pieces)
+    return f"(?s)^{''.join(parts)}$"
 
 
 def _computable(values: pa.Array) -> pa.Array:
@@ -355,26 +396,20 @@ def _expect(term: _Term, sort: str, usual: pa.DataType) -> Any:
     return term.values if term.sort else term.values.cast(usual)
 
 
-def _typed(term: _Term, other: _Term) -> Any:
-    return term.values if term.sort else term.values.cast(other.values.type)
+def _typed(term: _Term, other: _Term) -> _Term:
+    return term if term.sort else replace(term, values=term.values.cast(other.values.type))
 
 
-def _widened(term: _Term) -> Any:
-    """Widen numbers, so that `width * height` does not overflow."""
-    values = _expect(term, _NUMBER, pa.float64())
-    return values.cast(pa.int64() if pa.types.is_integer(values.type) else pa.float64())
+def _numbers(term: _Term) -> Numbers:
+    return Numbers(_expect(term, _NUMBER, pa.int64()), term.places)
 
 
-def _as_numbers(term: _Term, kind: pa.DataType) -> Any:
-    """Text that is not a number gives null."""
-    values = term.values
-    if term.sort == _TEXT:
-        values = pc.utf8_trim_whitespace(values)
-        plain = pc.match_substring_regex(values, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-        values = pc.if_else(plain, values, None).cast(pa.float64())
-    if pa.types.is_floating(values.type) and pa.types.is_integer(kind):
-        values = pc.if_else(pc.is_finite(values), pc.round(values), None)
-    return values.cast(kind, safe=pa.types.is_integer(kind))
+def _unified(*terms: _Term) -> Sequence[_Term]:
+    """Give the terms one type, if all are numbers."""
+    if any(term.sort != _NUMBER for term in terms):
+        return terms
+    alike = zip(terms, sql_numbers.unified(list(map(_numbers, terms))), strict=True)
+    return [replace(term, values=new.values, places=new.places) for term, new in alike]
 
 
 def _any(term: _Term, test: Callable[[_Term], Any]) -> Any:
@@ -382,7 +417,9 @@ def _any(term: _Term, test: Callable[[_Term], Any]) -> Any:
     if term.sort != _LIST:
         return test(term)
     lists = term.values
-    passed = test(_Term(term.node, _computable(lists.flatten()), term.are_labels))
+    entries = lists.flatten()
+    places = getattr(entries.type, "scale", None)
+    passed = test(replace(term, values=_computable(entries), places=places))
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     rows = np.repeat(np.arange(len(lists)), lengths)[np.asarray(passed.fill_null(False), bool)]
     found = np.bincount(rows, minlength=len(lists)) > 0

@@ -1,7 +1,10 @@
 """Conditions in SQL's words: in the readers' `filter`, and as `convert --where`."""
 
 import datetime
+import decimal
+import math
 import random
+import re
 
 import duckdb
 import pyarrow as pa
@@ -16,6 +19,7 @@ from raydata.columns import Image, Key, Label, LabelSet, Value
 from raydata.columns.where import Where
 from raydata.core.errors import UsageError
 
+SEED, COUNT, BACKSLASH = 0, 400, "\\"
 TABLE = pa.table(
     {
         "key": ["a", "b", "c"],
@@ -79,6 +83,8 @@ def test_a_condition_means_what_it_says(text, keys):
         "1 < width < 5": "true or false, but 5 is a number",
         "width": "needs true or false",
         "image is null": "cannot look into image",
+        "cast(score as decimal(4, 1)) = 1": "cast as int, bigint, float or double",
+        "key like 'a!' escape '!'": "ends with its escape character",
         "score = null": "write `is null`",
         "(score > 1) & (width > 1)": "write `and`",
         "score >": "cannot be read near '>'",
@@ -125,6 +131,94 @@ def test_random_conditions_choose_the_rows_that_duckdb_does():
     for text in [*tests, *(condition(3) for _ in range(60))]:
         wanted = [n for (n,) in duckdb.sql(f"select n from rows where {text}").fetchall()]
         assert Where(text, columns, []).rows(rows)["n"].to_pylist() == wanted, text
+
+
+def decimals(*texts):
+    return [decimal.Decimal(text) for text in texts]
+
+
+NUMBERS = {
+    "x": pa.array([None, -3, -1, 0, 1, 2, 3, 30, 2**24 + 1, 2**31]),
+    "f": pa.array([None, 0.1, 0.3, -0.0, 1, 2.5, -1.5, 2**24, math.nan, -math.inf], pa.float32()),
+    "d": pa.array([None, 0.1, 0.3, 0, -0.0, 0.5, 2.5, 1, 1e300, math.nan, math.inf]),
+    "p": pa.array([None, *decimals("0.1", "0.3", "2.5", "-1.5", "3")], pa.decimal128(9, 2)),
+}
+SPELLED = [None, "", "ab", "1", "+1", "2.5", ".5", "-1.5", " 3 ", "1e2", "NaN", "-inf", "0.1"]
+SPELLED += ["1_0_0", "9007199254740993", "9999999999999999999", "2147483648", "1.", "1e99"]
+
+
+def check_against_duckdb(values, conditions, count=300):
+    """Text that is no number gives null, as in DuckDB's `try_cast`."""
+    draw = random.Random(0)
+    rows = {
+        name: each.take(draw.choices(range(len(each)), k=count)) for name, each in values.items()
+    }
+    rows = pa.table(rows | {"n": range(count)})
+    columns = {field.name: Value(field.type) for field in rows.schema}
+    (database := duckdb.connect()).sql("create table kept as select * from rows")
+    compared = 0
+    for text in conditions:
+        query = f"select n from kept where {text.replace('cast(', 'try_cast(')} order by n"
+        try:
+            wanted = [n for (n,) in database.sql(query).fetchall()]
+        except duckdb.Error:  # an overflow, or a remainder of 0
+            continue
+        assert Where(text, columns, []).rows(rows)["n"].to_pylist() == wanted, text
+        compared += 1
+    assert compared > 0.6 * len(conditions)
+
+
+def test_numbers_of_every_type_and_casts_agree_with_duckdb():
+    draw = random.Random(SEED)
+    constants = ["0.1", "0.3", "1", "0", "3", "2.5", "1e-1", "16777217", "-0.1"]
+    shapes = [f"({{}} {sign} {{}})" for sign in "+-*/%"] + ["abs({})", "-({})"]
+    shapes += [f"{name}({{}}, {{}})" for name in ("least", "greatest", "coalesce")]
+    kinds = "int", "bigint", "smallint", "float", "real", "double"
+
+    def number():
+        first, second = draw.choice(list(NUMBERS)), draw.choice([*NUMBERS, *constants])
+        cast = f"cast({draw.choice([first, 't'])} as {draw.choice(kinds)})"
+        return draw.choice([first, cast, *[draw.choice(shapes).format(first, second)] * 2])
+
+    def condition():
+        tests = [f"{{}} {sign} {{}}" for sign in ("=", "!=", "<", "<=", ">", ">=")]
+        tests += ["{} in ({}, {})", "{} between {} and {}", "isnan({} * 1e0)"]
+        others = (draw.choice([number(), *draw.sample(constants, 2)]) for _ in range(2))
+        return draw.choice(tests).format(number(), *others)
+
+    conditions = [condition() for _ in range(COUNT)] + ["cast(t as bigint) = 9007199254740993"]
+    check_against_duckdb(NUMBERS | {"t": pa.array(SPELLED)}, conditions)
+
+
+def test_patterns_with_backslashes_agree_with_duckdb():
+    draw = random.Random(SEED)
+
+    def word(letters):
+        return "".join(draw.choices(letters, k=draw.randrange(4)))
+
+    conditions = [
+        f"t {draw.choice(['like', 'ilike', 'not like'])} '{word(r'aA%%_!.' + 2 * BACKSLASH)}'"
+        + draw.choice(["", "", " escape '!'", f" escape '{BACKSLASH}'"])
+        for _ in range(COUNT // 2)
+    ]
+    texts = pa.array([word("aA%_!.\n" + BACKSLASH) for _ in range(300)])
+    check_against_duckdb({"t": texts}, [c for c in conditions if not re.search(r"[!\\]' e", c)])
+
+
+def test_readings_that_may_surprise_are_told_once(caplog):
+    rows = pa.table({"score": [math.nan, 1, 0], "key": ["a_b", "a\\xb", "0x1f"]})
+    columns = {field.name: Value(field.type) for field in rows.schema}
+
+    def count(text):
+        where = Where(text, columns, [])
+        return len(where.rows(rows)) and len(where.rows(rows))
+
+    assert count("score > 0.5 and not isnan(score)") == 1
+    assert count(r"key like 'a\_b' escape '\'") == 1 and not caplog.text
+    assert count("score > 0.5") == 2 and caplog.text.count("`not isnan(score)` leaves") == 1
+    assert count(r"key like 'a\_b'") == 1 and caplog.text.count("looks for a backslash") == 1
+    with pytest.raises(UsageError, match="hexadecimal"):
+        count("cast(key as int) = 31")
 
 
 def test_a_mixture_is_filtered_by_class_names_whatever_their_numbers(tmp_path):
