@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from raydata.columns.base import Allocate, Viewport, described
-from raydata.columns.picture import Picture, check_mode, checked_pixels
+from raydata.columns.picture import Encoding, Picture, check_mode, checked_pixels
 from raydata.columns.planar import Stored, empty, planar, render_into, rendered
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
-from raydata.media.encode import encode
 from raydata.media.geometry import Size
 from raydata.media.pixels import CHANNELS, packed
 
@@ -43,15 +42,16 @@ class Clip(Picture):
     def internal_columns(self) -> list[str]:
         return [self.frame_bytes]
 
-    def store(self, value: Any) -> bytes | None:
-        return self.store_cells("", value)[""]
+    def takes_file(self, data: bytes) -> bool:
+        return False
 
-    def store_cells(self, name: str, value: Any) -> Row:
-        if value is None:
-            return {name: None}
+    def extension(self, stored: bytes) -> str:
+        return "bin"
+
+    def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
         frames = self._checked_frames(value)
-        files = [encode(frame, "raw" if self.raw else "png", 100) for frame in frames]
-        lengths = {} if self.raw else {self.frame_bytes: list(map(len, files))}
+        files = [self._encoded(frame, encoding) for frame in frames]
+        lengths = {self.frame_bytes: list(map(len, files))}
         return {name: b"".join(files), **lengths, **self.size_cells(frames[0])}
 
     def _checked_frames(self, value: Any) -> list[np.ndarray]:

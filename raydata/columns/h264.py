@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from raydata.columns.base import Allocate, Viewport
 from raydata.columns.clip import Clip
+from raydata.columns.picture import Encoding
 from raydata.columns.planar import empty, put
 from raydata.core.errors import UsageError
-from raydata.core.options import Pixels
 from raydata.core.records import Row
 from raydata.media import pixels
 from raydata.media.geometry import Window
@@ -48,12 +48,14 @@ class H264Clip(Clip):
     def internal_columns(self) -> list[str]:
         return []
 
-    def store_cells(self, name: str, value: Any) -> Row:
+    def takes_file(self, data: bytes) -> bool:
+        return self.recognises(data)
+
+    def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
         from raydata.media import h264
 
-        if value is None or (isinstance(value, bytes) and self.recognises(value)):
-            return {name: value}
-        return {name: h264.encode(self._checked_frames(value), h264.frame_rate([]), Pixels.quality)}
+        frames, rate = self._checked_frames(value), encoding.fps or h264.frame_rate([])
+        return {name: h264.encode(frames, rate, encoding.quality), **self.size_cells(frames[0])}
 
     def fits(self, length: int, row: Row) -> bool:
         return length > 0

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from raydata.columns.base import Allocate, Viewport
-from raydata.columns.picture import Picture, check_mode, checked_pixels, ordinary
+from raydata.columns.picture import Encoding, Picture, check_mode, checked_pixels, ordinary
 from raydata.columns.planar import Stored, empty, planar, render_into, rendered
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
-from raydata.media import image, pixels
-from raydata.media.encode import encode
+from raydata.media import pixels
 from raydata.media.geometry import Size
 
 # Samples that share one array. The allocator reuses one this small, and maps a large one afresh.
@@ -28,21 +27,12 @@ class Image(Picture):
     def __post_init__(self) -> None:
         check_mode(self.mode)
 
-    def store(self, value: Any) -> bytes | None:
-        if value is None:
-            return None
+    def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
         if isinstance(value, bytes):
-            if self.raw or not image.extension(value):
-                wanted = "an array" if self.raw else "an array or the bytes of an image file"
-                raise UsageError(f"This image column takes {wanted}, not {value[:8]!r}...")
-            return value
-        return encode(checked_pixels(value, self.mode), "raw" if self.raw else "png", 100)
-
-    def store_cells(self, name: str, value: Any) -> Row:
-        stored = self.store(value)
-        if stored is None or not self.raw:
-            return {name: stored}
-        return {name: stored, **self.size_cells(checked_pixels(value, self.mode))}
+            wanted = "an array" if self.raw else "an array or the bytes of an image file"
+            raise UsageError(f"This image column takes {wanted}, not {value[:8]!r}...")
+        values = checked_pixels(value, self.mode)
+        return {name: self._encoded(values, encoding), **self.size_cells(values)}
 
     def fits(self, length: int, row: Row) -> bool:
         return not self.raw or 0 < length == self.area(row) * pixels.CHANNELS[self.mode]
@@ -54,9 +44,6 @@ class Image(Picture):
         if not self.raw:
             return None
         return np.frombuffer(stored, np.uint8).reshape(*self.shape(row), pixels.CHANNELS[self.mode])
-
-    def extension(self, stored: bytes) -> str:
-        return image.extension(stored) or "bin"
 
     def _picture(self, stored: bytes, row: Row) -> Stored:
         raw = self.as_array(stored, row)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raydata.columns.base import Viewport, described
-from raydata.columns.picture import Picture, ordinary
+from raydata.columns.picture import Encoding, Picture, ordinary
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
 from raydata.media import image, mask
@@ -24,18 +24,12 @@ class Mask(Picture):
     is_overlay = True
     array_dtype = np.int64
 
-    def store(self, value: Any) -> bytes | None:
-        if value is None:
-            return None
-        if isinstance(value, bytes) and not self.raw and image.extension(value) == "png":
-            return value
-        return mask.encode(_checked(value), self.raw)
+    def takes_file(self, data: bytes) -> bool:
+        return not self.raw and image.extension(data) == "png"
 
-    def store_cells(self, name: str, value: Any) -> Row:
-        stored = self.store(value)
-        if stored is None or not self.raw:
-            return {name: stored}
-        return {name: stored, **self.size_cells(np.asarray(value))}
+    def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
+        values = _checked(value)
+        return {name: mask.encode(values, self.raw), **self.size_cells(values)}
 
     def fits(self, length: int, row: Row) -> bool:
         return not self.raw or (length > 0 and length in (self.area(row), 2 * self.area(row)))
@@ -49,9 +43,6 @@ class Mask(Picture):
         height, width = self.shape(row)
         wide = len(stored) > height * width
         return np.frombuffer(stored, "<u2" if wide else np.uint8).reshape(height, width, 1)
-
-    def extension(self, stored: bytes) -> str:
-        return image.extension(stored) or "bin"
 
     def _values(self, stored: bytes, row: Row) -> np.ndarray:
         raw = self.as_array(stored, row)

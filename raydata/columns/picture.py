@@ -1,8 +1,8 @@
-"""What images, masks and clips share."""
+"""Images, masks and clips share this base, through which every stored picture is encoded."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,21 @@ import pyarrow as pa
 from raydata.columns.base import Batching, described
 from raydata.columns.opaque import Binary
 from raydata.core.errors import UsageError
+from raydata.core.options import Pixels
 from raydata.core.records import Row
+from raydata.media import image
+from raydata.media.encode import encode
 from raydata.media.geometry import Size
 from raydata.media.pixels import CHANNELS
+
+
+class Encoding(NamedTuple):
+    """An encoding says how pixels become a file. The default loses nothing, except in H.264."""
+
+    format: str = "png"  # of images, and of the frames of a clip
+    quality: int = Pixels.quality
+    native: bool = True  # whether the JPEG kernel may do it
+    fps: float | None = None  # of an H.264 clip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +46,27 @@ class Picture(Binary):
         return Batching.STACK
 
     @abstractmethod
+    def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
+        """Return the blob for some pixels under `name`, and the cells that describe it, such as
+        its size. Raises UsageError if `value` is not such pixels."""
+
+    def takes_file(self, data: bytes) -> bool:
+        """Say whether these bytes may be stored as they are."""
+        return not self.raw and image.extension(data) is not None
+
+    def store(self, value: Any) -> Any:
+        return self.store_cells("", value)[""]
+
+    def store_cells(self, name: str, value: Any) -> Row:
+        if value is None or (isinstance(value, bytes) and self.takes_file(value)):
+            return {name: value}
+        cells = self.encode(name, value, Encoding())
+        return {n: cell for n, cell in cells.items() if n == name or n in self.companions}
+
+    def extension(self, stored: bytes) -> str:
+        return image.extension(stored) or "bin"
+
+    @abstractmethod
     def fits(self, length: int, row: Row) -> bool:
         """Whether a blob of this length agrees with its companions in `row`."""
 
@@ -50,7 +83,11 @@ class Picture(Binary):
         return row[self.height], row[self.width]
 
     def size_cells(self, pixels: np.ndarray) -> Row:
-        return {self.width: pixels.shape[1], self.height: pixels.shape[0]} if self.raw else {}
+        return {self.width: pixels.shape[1], self.height: pixels.shape[0]}
+
+    def _encoded(self, pixels: np.ndarray, encoding: Encoding) -> bytes:
+        format = "raw" if self.raw else encoding.format
+        return encode(pixels, format, encoding.quality, native=encoding.native)
 
 
 def check_mode(mode: str) -> None:

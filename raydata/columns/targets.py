@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from raydata.columns.base import Viewport, described
 from raydata.columns.image import Image
-from raydata.columns.picture import Picture, ordinary
+from raydata.columns.picture import Encoding, Picture, ordinary
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
-from raydata.media import image, targets
+from raydata.media import targets
 from raydata.media.geometry import Size, Window, whole
 
 TARGET, TARGET_WIDTH, TARGET_HEIGHT = "target", "target_width", "target_height"
@@ -30,9 +30,6 @@ class TargetImage(Image):
     @property
     def companions(self) -> dict[str, pa.DataType]:
         return dict.fromkeys(("width", "height", self.width, self.height), pa.int32())
-
-    def size_cells(self, pixels: np.ndarray) -> Row:
-        return {self.width: pixels.shape[1], self.height: pixels.shape[0]}
 
     def _following(self, row: Row, viewport: Viewport) -> Viewport:
         if viewport.window is whole:
@@ -58,21 +55,14 @@ class Depth(Picture):
     name = "depth"
     array_dtype = np.float32
 
-    def store(self, value: Any) -> bytes | None:
-        if value is None or (isinstance(value, bytes) and not self.raw and image.extension(value)):
-            return value
+    def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
         values = np.asarray(value)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "iuf":
             raise UsageError(
                 f"A depth map must be numbers shaped (height, width), not {described(values)}."
             )
-        return targets.encode_depth(values.astype(np.float32), self.raw)
-
-    def store_cells(self, name: str, value: Any) -> Row:
-        stored = self.store(value)
-        if stored is None or not self.raw:
-            return {name: stored}
-        return {name: stored, **self.size_cells(np.asarray(value))}
+        stored = targets.encode_depth(values.astype(np.float32, copy=False), self.raw)
+        return {name: stored, **self.size_cells(values)}
 
     def fits(self, length: int, row: Row) -> bool:
         return not self.raw or 0 < length == 4 * self.area(row)
@@ -82,9 +72,6 @@ class Depth(Picture):
 
     def as_array(self, stored: bytes, row: Row) -> np.ndarray | None:
         return np.frombuffer(stored, "<f4").reshape(*self.shape(row), 1) if self.raw else None
-
-    def extension(self, stored: bytes) -> str:
-        return image.extension(stored) or "bin"
 
     def decode(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
         raw = self.as_array(stored, row)

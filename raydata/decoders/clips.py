@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from raydata.columns import Clip, Columns, H264Clip, Image, Value
+from raydata.columns.picture import Encoding
 from raydata.core.errors import RaydataError, UsageError, opt
 from raydata.core.records import Reference, Row
 from raydata.core.seeds import Draws
-from raydata.decoders.decoder import SIZE_COLUMNS, checked_pixels
+from raydata.decoders.decoder import SIZE_COLUMNS
 from raydata.decoders.video_files import LocalFile, VideoDecoder
 from raydata.media import clips, geometry, h264, scenes
-from raydata.media.encode import encode
-from raydata.media.pixels import CHANNELS, packed
+from raydata.media.pixels import packed
 from raydata.sources.listing import NAME
 from raydata.sources.tables.roles import END, START
 
@@ -115,24 +115,16 @@ class ClipDecoder(VideoDecoder):
                     yield {**row, "clip": whole, **own}
 
     def encode(self, sample: Row) -> None:
-        channels = CHANNELS[self.pixels.mode]
-        given = [sample["image"]] if self.clips.frames else sample["clip"]
-        frames = [checked_pixels(frame, channels) for frame in given]
-        if len({frame.shape for frame in frames}) != 1:
-            raise RaydataError("The transform must give a clip of frames of one size.")
-        sample["height"], sample["width"] = frames[0].shape[:2]
-        if not self.clips.frames and len(frames) != len(sample["timestamps"]):
-            raise RaydataError("A transform that drops frames must drop their timestamps too.")
-        how, quality = self.pixels.encode, self.pixels.quality
-        if how == "h264":
-            rate = self.clips.fps or h264.frame_rate(sample["timestamps"])
-            sample["clip"] = h264.encode(frames, rate, quality)
-            return
-        files = [encode(frame, how, quality, native=self.native) for frame in frames]
+        encoding = Encoding(self.pixels.encode, self.pixels.quality, self.native)
         if self.clips.frames:
-            sample["image"] = files[0]
-        else:
-            sample["clip"], sample["frame_bytes"] = b"".join(files), list(map(len, files))
+            self.encode_picture(sample, "image", encoding)
+            return
+        times = sample["timestamps"]
+        if len(sample["clip"]) != len(times):
+            raise RaydataError("A transform that drops frames must drop their timestamps too.")
+        if encoding.format == "h264":
+            encoding = encoding._replace(fps=self.clips.fps or h264.frame_rate(times))
+        self.encode_picture(sample, "clip", encoding)
 
 
 def _scene_cells(found: scenes.Scenes, choice: clips.Choice, times: np.ndarray) -> Row:

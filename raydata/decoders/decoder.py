@@ -1,5 +1,6 @@
 """The one interface through which every kind of input becomes rows."""
 
+import functools
 import io
 import socket
 import time
@@ -12,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from raydata.columns import Columns, Key, Value
-from raydata.core.errors import BadInput, RaydataError
+from raydata.columns.picture import Encoding
+from raydata.core.errors import BadInput, RaydataError, UsageError
 from raydata.core.ledger import NOTES, Entry, note
 from raydata.core.limits import MAX_CAPTION_CHARS, MAX_ROW_BYTES
 from raydata.core.options import Options
@@ -126,6 +128,17 @@ class Decoder(ABC):
     def encode(self, sample: Row) -> None:
         """Replace a sample's arrays with bytes."""
 
+    def encode_picture(self, sample: Row, name: str, encoding: Encoding) -> None:
+        """Have the type of the column `name` encode its pixels, and record their size."""
+        try:
+            sample |= self._own_columns[name].encode(name, sample[name], encoding)
+        except UsageError as error:
+            raise RaydataError(f"The transform gave a wrong {name}. {error.template}") from None
+
+    @functools.cached_property
+    def _own_columns(self) -> dict[str, Any]:
+        return self.own_columns()
+
     def rows(self, reference: Reference, payload: Any) -> Iterator[Row]:
         carried = {"key": reference.key, **reference.values}
         kept = 0
@@ -176,16 +189,3 @@ def caption_text(data: bytes) -> str:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().rstrip("\n")
     except UnicodeDecodeError:
         raise BadInput("bad_caption", "the caption file is not UTF-8 text") from None
-
-
-def checked_pixels(value: Any, channels: int) -> np.ndarray:
-    """What a transform may have returned for a picture, as a uint8 array."""
-    pixels = np.asarray(value)
-    if pixels.ndim == 2 and channels == 1:
-        pixels = pixels[..., None]
-    if pixels.dtype != np.uint8 or pixels.shape[2:] != (channels,) or not pixels.size:
-        raise RaydataError(
-            f"The transform must give uint8 pixels shaped (height, width, {channels}), "
-            f"not {pixels.dtype} {pixels.shape}."
-        )
-    return pixels

@@ -7,14 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from raydata.columns import Columns, Image
+from raydata.columns.picture import Encoding
 from raydata.core.errors import UsageError, opt
 from raydata.core.options import Options, Pixels
 from raydata.core.records import Reference, Row
-from raydata.decoders.decoder import SIZE_COLUMNS, Decoder, caption_text, checked_pixels
+from raydata.decoders.decoder import SIZE_COLUMNS, Decoder, caption_text
 from raydata.decoders.fetch import Fetched
 from raydata.media import geometry, image
-from raydata.media.encode import encode
-from raydata.media.pixels import CHANNELS
 from raydata.sources.listing import CAPTION_FILE
 
 # Between calls of the kernel, Python runs from a cold cache. A batch pays for that once.
@@ -36,6 +35,7 @@ class ImageDecoder(Decoder):
         self.pixels = Pixels.pick(options)
         if self.pixels.encode == "h264":
             raise UsageError(f"{opt('encode')} h264 is for clips of videos, not for images.")
+        self.encoding = Encoding(self.pixels.encode, self.pixels.quality, self.native)
         # Straight to the stored JPEG, unless something needs the pixels on the way.
         self._transcodes = self.pixels.encode == "jpeg" and not self.transform
 
@@ -115,8 +115,6 @@ class ImageDecoder(Decoder):
         }
 
     def encode(self, sample: Row) -> None:
-        how, transcoded = self.pixels, self._transcodes and type(sample["image"]) is bytes
-        if how.encode != "keep" and not transcoded:
-            pixels = checked_pixels(sample["image"], CHANNELS[how.mode])
-            sample["height"], sample["width"] = pixels.shape[:2]
-            sample["image"] = encode(pixels, how.encode, how.quality, native=self.native)
+        transcoded = self._transcodes and type(sample["image"]) is bytes
+        if self.pixels.encode != "keep" and not transcoded:
+            self.encode_picture(sample, "image", self.encoding)

@@ -12,12 +12,9 @@ from raydata.columns.targets import TARGET, TARGET_HEIGHT, TARGET_WIDTH, Depth, 
 from raydata.core.errors import BadInput, RaydataError, UsageError, opt
 from raydata.core.options import Pixels
 from raydata.core.records import File, Reference, Row
-from raydata.decoders.decoder import checked_pixels
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import geometry, image, mask, targets
-from raydata.media.encode import encode
 from raydata.media.geometry import Size, Turn, Window
-from raydata.media.pixels import CHANNELS
 from raydata.sources.mask_map import Masks
 from raydata.sources.pairs import MASK_FILE
 
@@ -107,16 +104,19 @@ class PairDecoder(ImageDecoder):
 
     def encode(self, sample: Row) -> None:
         super().encode(sample)
-        how = self.pixels
-        if self._masks.target == "depth":
-            values = _checked(sample, TARGET, "float32")
-            sample[TARGET] = targets.encode_depth(values, self._raw)
-        elif self._masks.target == "mask":
-            sample["mask"] = mask.encode(_checked(sample, "mask", "uint8", "uint16"), self._raw)
-        elif how.encode != "keep":
-            pixels = checked_pixels(sample[TARGET], CHANNELS[how.mode])
-            sample[TARGET_HEIGHT], sample[TARGET_WIDTH] = pixels.shape[:2]
-            sample[TARGET] = encode(pixels, how.encode, how.quality, native=self.native)
+        if self._masks.target == "image" and self.pixels.encode == "keep":
+            return
+        name, shape = "mask" if self._masks.target == "mask" else TARGET, _shape(sample)
+        self.encode_picture(sample, name, self.encoding)
+        if _shape(sample) != shape:  # only a target image has a size of its own
+            raise RaydataError(
+                f"The transform must give a {name} of its image's shape {shape}, "
+                f"not {_shape(sample)}."
+            )
+
+
+def _shape(sample: Row) -> tuple[int, int]:
+    return sample["height"], sample["width"]
 
 
 def _upright(values: np.ndarray, turn: Turn, picture: Picture) -> np.ndarray:
@@ -129,13 +129,3 @@ def _upright(values: np.ndarray, turn: Turn, picture: Picture) -> np.ndarray:
         sizes = ("x".join(map(str, each)) for each in (size, picture.original))
         raise BadInput("size_mismatch", "it is {}, and its image {}".format(*sizes))
     return mask.upright(values, turn)
-
-
-def _checked(sample: Row, name: str, *dtypes: str) -> np.ndarray:
-    values, shape = np.asarray(sample[name]), (sample["height"], sample["width"])
-    if values.shape != shape or values.dtype.name not in dtypes:
-        raise RaydataError(
-            f"The transform must give a {' or '.join(dtypes)} {name} of its image's shape {shape}, "
-            f"not {values.dtype} {values.shape}."
-        )
-    return values
