@@ -6,11 +6,12 @@ A JPEG file goes to the native kernel, then to libjpeg-turbo, then to Pillow, un
 import contextlib
 import functools
 import io
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from raydata.core.errors import BadInput, one_line
 from raydata.core.limits import MAX_PIXELS
@@ -18,13 +19,15 @@ from raydata.media import jpeg, kernel
 from raydata.media.encode import encode
 from raydata.media.geometry import EXIF_TURNS, UPRIGHT, Size, Turn, Window, check_size, whole
 from raydata.media.pixels import CHANNELS, render
+from raydata.media.settings import TemporarySetting
 
 # Pillow's own limit would refuse a 200-megapixel photo. Ours is checked before any decoding.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+_OUR_LIMIT = TemporarySetting.of(Image, "MAX_IMAGE_PIXELS", MAX_PIXELS)
+_NO_TRUNCATED_FILES = TemporarySetting.of(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
 
 # Not everything Pillow knows: some of its other readers run external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+_NO_HEADER = SyntaxError, IndexError, TypeError, struct.error  # how a reader declines a file
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _MAGIC = {
     jpeg.MAGIC: "jpg",
@@ -88,7 +91,7 @@ def decode(
         decoded = _decode_jpeg(data, choose, mode, srgb, plain, checked)
         if decoded is not None:
             return decoded
-    image, turn = load(data)
+    image, turn = load(data, strict=not (plain or checked))
     turn = UPRIGHT if plain else turn
     upright = turn.size(image.size)
     window = choose(upright)
@@ -222,15 +225,49 @@ def _decode_jpeg(
     return Decoded(render(pixels, upright, window, mode, turn, shrink), upright, window, turn)
 
 
-def open_image(data: bytes) -> Image.Image:
+def open_image(data: bytes) -> ImageFile.ImageFile:
     """Read an image's header."""
     if not data:
         raise BadInput("empty", "the file has no bytes")
-    formats = (_heif(),) if extension(data) == "heic" else _FORMATS
+    read = _heif_reader() if extension(data) == "heic" else _read_header
     with _blaming_the_file(data):
-        image = Image.open(io.BytesIO(data), formats=formats)
+        try:
+            image = read(data)
+        except Image.DecompressionBombError:  # the readers of WebP and GIF check for themselves
+            with _OUR_LIMIT:
+                image = read(data)
     check_size(image.size)
     return image
+
+
+def _read_header(data: bytes) -> ImageFile.ImageFile:
+    """Do what `Image.open` does, except to apply Pillow's limit on pixels."""
+    Image.preinit()
+    for format in _FORMATS:
+        if format not in Image.OPEN:
+            Image.init()
+        reader, accepts = Image.OPEN[format]
+        if accepts and accepts(data[:16]) is True:  # text says that Pillow lacks the codec
+            with contextlib.suppress(*_NO_HEADER):
+                return reader(io.BytesIO(data), "")
+    raise UnidentifiedImageError
+
+
+@functools.cache
+def _heif_reader() -> Callable[[bytes], ImageFile.ImageFile]:
+    try:
+        import pillow_heif
+    except ImportError:
+        message = "HEIC needs pillow-heif: install raydata's `heic` extra"
+        raise BadInput("unsupported", message) from None
+    one_thread = TemporarySetting.of(pillow_heif.options, "DECODE_THREADS", 1)
+
+    def read(data: bytes) -> ImageFile.ImageFile:
+        with one_thread, contextlib.suppress(*_NO_HEADER):
+            return pillow_heif.HeifImageFile(io.BytesIO(data))
+        raise UnidentifiedImageError
+
+    return read
 
 
 def upright_size(data: bytes) -> Size:
@@ -239,12 +276,21 @@ def upright_size(data: bytes) -> Size:
     return header.size if header.format == "TIFF" else _turn(header).size(header.size)
 
 
-def load(data: bytes) -> tuple[Image.Image, Turn]:
-    """An image's first frame as stored, and the turn that makes it upright."""
-    image = open_image(data)
+def load(data: bytes, strict: bool = True) -> tuple[Image.Image, Turn]:
+    """Return an image's first frame as stored, and the turn that makes it upright.
+
+    If `strict`, a truncated file fails even in a process that has told Pillow to forgive that.
+    """
+    forgiving = strict and _NO_TRUNCATED_FILES.users_value()
+    with _NO_TRUNCATED_FILES if forgiving else contextlib.nullcontext():
+        image = open_image(data)
+        with _blaming_the_file(data):
+            limit = _OUR_LIMIT.users_value() if image.format == "TIFF" else None
+            if limit and image.width * image.height > limit:
+                with _OUR_LIMIT:  # its reader checks once more, as it takes the memory
+                    image.load_prepare()
+            image.load()  # first, because Pillow turns a TIFF as it loads it
     depth = png_depth(data) if image.format == "PNG" else 8
-    with _blaming_the_file(data):
-        image.load()  # first, because Pillow turns a TIFF as it loads it
     key = image.info.get("transparency")
     if depth == 16 and isinstance(key, tuple):  # Pillow keeps the pixels' high bytes only
         image.info["transparency"] = tuple(value >> 8 for value in key)
@@ -262,17 +308,6 @@ def _turn(image: Image.Image) -> Turn:
         return EXIF_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), UPRIGHT)
     except Exception:  # broken metadata, of any kind, does not spoil the pixels
         return UPRIGHT
-
-
-@functools.cache
-def _heif() -> str:
-    try:
-        import pillow_heif
-    except ImportError:
-        message = "HEIC needs pillow-heif: install raydata's `heic` extra"
-        raise BadInput("unsupported", message) from None
-    pillow_heif.register_heif_opener(decode_threads=1)
-    return "HEIF"
 
 
 @contextlib.contextmanager

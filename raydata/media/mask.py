@@ -108,4 +108,4 @@ def encode(values: np.ndarray, raw: bool) -> bytes:
 
 
 def stored(data: bytes) -> np.ndarray:
-    return np.asarray(image.load(data)[0])
+    return np.asarray(image.load(data, strict=False)[0])

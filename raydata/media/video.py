@@ -19,12 +19,15 @@ from raydata.core.errors import BadInput, one_line
 from raydata.core.limits import MAX_VIDEO_FRAMES
 from raydata.media.containers import is_cut_off
 from raydata.media.geometry import check_size
+from raydata.media.settings import TemporarySetting
 
 # Not playlists, with which a file could make FFmpeg open other files or URLs.
 _CONTAINERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,gif,apng,h264,hevc,m4v,mpegvideo,mp3,wav"
 )
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop the alpha plane
+_LOG_ERRORS = TemporarySetting(av.logging.get_level, av.logging.set_level, av.logging.ERROR)
+_LOG_REPEATS = TemporarySetting(av.logging.get_skip_repeated, av.logging.set_skip_repeated, False)
 
 
 class Miscounted(Exception):
@@ -102,7 +105,7 @@ class Video:
         _check_length(len(stream.index_entries))  # an MP4's index lists every frame
         indexed = sum(entry.size > 0 for entry in stream.index_entries) if is_avi else 0
         shown, keys, packets, timed = array("q"), array("q"), 0, True
-        with _errors_logged() as log:
+        with _LOG_ERRORS, _LOG_REPEATS, av.logging.Capture() as log:
             for packet in self._container.demux(stream):
                 if not packet.size:
                     continue
@@ -227,19 +230,6 @@ def _merit(stream: av.VideoStream) -> tuple[bool, int]:
     codec = stream.codec_context
     default = bool(stream.disposition & av.stream.Disposition.default)
     return default, codec.width * codec.height if codec else 0
-
-
-@contextlib.contextmanager
-def _errors_logged() -> Iterator[list[tuple[int, str, str]]]:
-    level, skipping = av.logging.get_level(), av.logging.get_skip_repeated()
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    try:
-        with av.logging.Capture() as log:
-            yield log
-    finally:
-        av.logging.set_level(level)
-        av.logging.set_skip_repeated(skipping)
 
 
 @contextlib.contextmanager

@@ -223,7 +223,7 @@ def test_a_sliver_is_not_blown_up_past_the_limit():
 
 def test_heic_without_its_extra_says_what_to_install(monkeypatch):
     data = encoded(photo(), "heif")
-    image._heif.cache_clear()
+    image._heif_reader.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(BadInput, match="unsupported.*`heic` extra"):
         decode(data)
