@@ -1,4 +1,4 @@
-"""How many rows each class and each split has, from the index, and what looks wrong in that."""
+"""A census counts the rows of each class and split in the index, and says what looks wrong."""
 
 import contextlib
 import logging
@@ -11,12 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.columns import ClassList, Label, SplitName, first_of
-from raydata.core import storage
 from raydata.core.errors import DamagedError
 from raydata.core.ledger import Ledger, escaped
 from raydata.store.folder import DatasetFolder, summary
 from raydata.store.job import Manifest
-from raydata.store.reader import read_index
+from raydata.store.scan import scan
 
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _MANY_CLASSES = 20
@@ -99,8 +98,7 @@ def _counted(folder: DatasetFolder, manifest: Manifest) -> Census:
     found = Census(dict.fromkeys(job.classes, 0) if label else {})
     names = [name for name in (label, split) if name]
 
-    def count(number: int) -> tuple[int, Counter[str | None], Counter[tuple[int, str | None]]]:
-        table = read_index(folder, manifest, number, names)
+    def count(table: pa.Table) -> tuple[int, Counter[str | None], Counter[tuple[int, str | None]]]:
         splits = table[split] if split else pa.nulls(len(table), pa.string())
         sizes = Counter(splits.to_pylist() if split else ())
         if not label:
@@ -111,9 +109,7 @@ def _counted(folder: DatasetFolder, manifest: Manifest) -> Census:
             labels, splits = labels.flatten(), splits.take(labels.value_parent_indices())
         return unlabelled, sizes, Counter(zip(labels.to_pylist(), splits.to_pylist(), strict=True))
 
-    shards = [shard.number for shard in manifest.shards if shard.rows and names]
-    counts = storage.in_parallel(count, shards) if folder.remote else map(count, shards)
-    for unlabelled, sizes, pairs in counts:
+    for unlabelled, sizes, pairs in scan(folder, manifest, names, count) if names else ():
         found.unlabelled += unlabelled
         found.splits.update(sizes)
         for (index, name), examples in pairs.items():

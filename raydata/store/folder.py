@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from raydata.columns import ColumnType
 from raydata.columns.registry import columns_to_json
 from raydata.core import storage
-from raydata.core.errors import RaydataError, UsageError, one_line
+from raydata.core.errors import DamagedError, RaydataError, UsageError, one_line
 from raydata.core.ledger import Ledger
 from raydata.store.dataset_card import CARD, write_card
 from raydata.store.formats import FORMATS, shard_endings
@@ -108,7 +108,8 @@ class DatasetFolder(storage.Folder):
                 raise ValueError("unknown format")
             return parse(stored)
         except (ValueError, KeyError, TypeError) as error:
-            raise RaydataError(f"{self.path(name)} is damaged ({one_line(error)}).") from error
+            how = f"; `raydata verify {self.uri} --repair` makes it again" * (name == MANIFEST)
+            raise DamagedError(f"{self.path(name)} is damaged ({one_line(error)}){how}.") from error
 
     def manifest(self) -> Manifest | None:
         manifest = self._load(MANIFEST, Manifest.from_json)

@@ -1,4 +1,4 @@
-"""A generator function in a process of its own, whose death its caller survives."""
+"""A child runs a generator function in a process of its own, whose death the caller survives."""
 
 import contextlib
 import ctypes
@@ -28,23 +28,26 @@ class ChildDied(Exception):
 
 
 def can_fork() -> bool:
-    """A fork spares the child its imports. It is safe only with no other thread, which might hold
-    a lock, and only for raydata's own code: a user's libraries may have threads of their own."""
+    """Say whether a fork is safe, which spares the child its imports.
+
+    Another thread might hold a lock. So fork only for raydata's own code: a user's libraries may
+    have threads that Python does not see.
+    """
     return sys.platform == "linux" and threading.active_count() == 1
 
 
 class Child:
-    """Calls go to `service`, one at a time. The process starts with the first call, and again
-    with the first call after a death."""
+    """A child hands calls to `service`, one at a time. Its process starts with the first call, and
+    again with the first call after a death."""
 
     def __init__(self, service: Service, fork: bool = False) -> None:
         self._service, self._fork = service, fork
-        self._process: subprocess.Popen[bytes] | _Forked | None = None
+        self._process: subprocess.Popen[bytes] | _ForkedProcess | None = None
         self._pipe: Connection
         self.started = False
 
     def call(self, *arguments: Any) -> Iterator[Any]:
-        """What the service yields. Raises what it raises, or ChildDied."""
+        """Yield what the service yields. Raises what the service raises, or ChildDied."""
         self.send(*arguments)
         try:
             while (result := self.receive()) is not None:
@@ -60,14 +63,14 @@ class Child:
             self._pipe.send(arguments)
 
     def receive(self) -> Any:
-        """The next result of the call that was sent, or None at its end."""
+        """Return the next result of the call that was sent, or None at its end."""
         if not self.started:
             self.confirm_start()
         return self._message()
 
     def confirm_start(self) -> None:
-        """A new process first says that it has loaded the service. Until then no input is to
-        blame for its death."""
+        """Wait until a new process has loaded the service. If it dies before that, no input is to
+        blame."""
         try:
             self._message()
         except ChildDied as death:
@@ -91,7 +94,7 @@ class Child:
         return message
 
     def fileno(self) -> int:
-        """For waiting on several children at once."""
+        """Return the pipe's descriptor, with which a caller waits on several children at once."""
         return self._pipe.fileno()
 
     def close(self) -> None:
@@ -106,7 +109,7 @@ class Child:
         self._pipe, self.started = Connection(ours.detach()), False
         with theirs:
             if self._fork:
-                self._process, self.started = _Forked(self._service, theirs), True
+                self._process, self.started = _ForkedProcess(self._service, theirs), True
                 return
             # Not multiprocessing's spawn, which would run the user's script again.
             program = f"from {__name__} import _main; _main({theirs.fileno()})"
@@ -126,8 +129,8 @@ class Child:
             self._pipe.send_bytes(_dumps(self._service))
 
 
-class _Forked:
-    """The two methods of `subprocess.Popen` that a Child needs."""
+class _ForkedProcess:
+    """This forked process has the two methods of `subprocess.Popen` that a Child needs."""
 
     def __init__(self, service: Service, pipe: socket.socket) -> None:
         parent, self._pid = os.getpid(), os.fork()

@@ -1,4 +1,4 @@
-"""A shard's rows and failures on their way from the decoder, through stages, to the writer."""
+"""Entries carry a shard's rows and failures from the decoder, through stages, to the writer."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _INPUT, _KEY, _SOURCE, _REASON, _MESSAGE, _COMPLETE = (
 
 @dataclass(slots=True)
 class Entry:
-    """One row of an input, or the reason why it has none."""
+    """An entry holds one row of an input, or the reason why it has none."""
 
     input: int  # its position in the shard's plan
     key: str
@@ -39,7 +39,7 @@ class Entry:
 
 
 def to_batches(entries: Iterable[Entry], columns: Columns) -> Iterator[pa.RecordBatch]:
-    """At least one batch. Columns that later stages will add are null."""
+    """Yield the entries as one batch or more. Columns that later stages will add are null."""
     blobs = [name for name, kind in columns.items() if kind.is_blob]
     held: list[Entry] = []
     size = 0

@@ -1,4 +1,4 @@
-"""Survive an input that crashes or hangs a native decoder.
+"""A build survives an input that crashes or hangs a native decoder.
 
 A shard's first attempt decodes in the worker, under an alarm that kills the worker if it hangs.
 A dead worker is started again and retries its shard, and the retry decodes in a child process,
@@ -8,7 +8,7 @@ where a death can be pinned on one input. So the usual case pays nothing for the
 import functools
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from raydata.core.errors import BadInput
@@ -22,33 +22,34 @@ _one_at_a_time = threading.Lock()  # a process has one alarm, and an actor one C
 def rows_with_timeout(
     decoder: Decoder, timeout: float, reference: Reference, payload: Any
 ) -> Iterator[Row]:
-    """SIGALRM's default action ends the process, even inside code that holds the GIL."""
+    """Yield the decoder's rows, each under an alarm of its own."""
     rows = decoder.rows(reference, payload)
     while True:
-        with _one_at_a_time:
-            signal.setitimer(signal.ITIMER_REAL, timeout)
-            try:
-                row = next(rows, None)
-            except MemoryError:
-                raise BadInput("too_large", "decoding it ran out of memory") from None
-            finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
+        try:
+            row = _under_alarm(timeout, next, rows, None)
+        except MemoryError:
+            raise BadInput("too_large", "decoding it ran out of memory") from None
         if row is None:
             return
         yield row
 
 
 def prepare_with_timeout(decoder: Decoder, timeout: float, payloads: list[Any]) -> None:
+    _under_alarm(timeout, decoder.prepare, payloads)
+
+
+def _under_alarm(timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function. SIGALRM ends the process if it hangs, even while it holds the GIL."""
     with _one_at_a_time:
         signal.setitimer(signal.ITIMER_REAL, timeout)
         try:
-            decoder.prepare(payloads)
+            return function(*arguments)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 class Isolated:
-    """A decoder in a child process, started again whenever it dies."""
+    """This runs a decoder in a child process, which is started again whenever it dies."""
 
     def __init__(self, decoder: Decoder, timeout: float) -> None:
         self._child = Child(functools.partial(rows_with_timeout, decoder, timeout))

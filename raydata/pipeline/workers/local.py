@@ -1,4 +1,4 @@
-"""Run a job that is smaller than Ray's start-up without Ray, through the same shard runner."""
+"""A job that takes less than Ray's start-up runs without Ray, through the same shard runner."""
 
 import contextlib
 import math
@@ -32,7 +32,7 @@ def is_small(work: ShardWork, shards: list[int]) -> bool:
 
 
 def in_this_process(work: ShardWork, shards: list[int]) -> Generator[Progress, None, None]:
-    """For a debugger: with no alarm, and no protection from an input that crashes a decoder."""
+    """Build shards where a debugger can follow. An input that crashes or hangs ends the run."""
     runner = work.runner(alarm=False)
     for number in shards:
         yield from runner(number)
@@ -41,7 +41,7 @@ def in_this_process(work: ShardWork, shards: list[int]) -> Generator[Progress, N
 def in_processes(
     work: ShardWork, shards: list[int], most: int | None
 ) -> Generator[Progress, None, None]:
-    """A process for each core. One that dies is started again on its shard, as Ray would do."""
+    """Build shards in a process for each core. One that dies starts its shard again, as on Ray."""
     worthwhile = math.ceil(work.estimated_seconds(shards) / _WORKER_SECONDS)
     count = max(1, min(most or cores(), cores(), len(shards), worthwhile))
     limits = [stage.settings.max_actors for stage in work.stages]

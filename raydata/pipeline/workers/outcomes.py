@@ -1,4 +1,4 @@
-"""Run a decoder over references: each ends as rows or as a failure, in the references' order."""
+"""A decoder runs over references, and each of them ends as rows or as a failure."""
 
 import pickle
 import tempfile
@@ -22,31 +22,34 @@ def outcomes(
     seconds: defaultdict[str, float],
     prepare: Callable[[list[Any]], None] | None = None,
 ) -> Iterator[tuple[Reference, Outcome]]:
-    """`decode` and `prepare` stand for the decoder's `rows` and `prepare`, perhaps under guard."""
-    early: dict[int, Outcome] = {}
-    due = 0
+    """Yield each reference with its outcome, in their order, whatever order they are fetched in.
+
+    `decode` and `prepare` stand for the decoder's `rows` and `prepare`, perhaps under an alarm.
+    """
+    finished: dict[int, Outcome] = {}
+    next_position = 0
     start = time.perf_counter()
     for batch in decoder.batches(decoder.fetch(references)):
         fetched = time.perf_counter()
         loaded = {at: payload for at, payload in batch if not isinstance(payload, BadInput)}
-        early.update(batch)
+        finished.update(batch)
         if prepare:
             prepare(list(loaded.values()))
         for position, payload in loaded.items():
             try:
-                early[position] = _all_or_none(decode(references[position], payload))
+                finished[position] = _all_or_none(decode(references[position], payload))
             except BadInput as failure:
-                early[position] = failure.with_traceback(None)  # which would hold the pixels
+                finished[position] = failure.with_traceback(None)  # which would hold the pixels
         seconds["read"] += fetched - start
         seconds["decode"] += time.perf_counter() - fetched
-        while due in early:
-            yield references[due], early.pop(due)
-            due += 1
+        while next_position in finished:
+            yield references[next_position], finished.pop(next_position)
+            next_position += 1
         start = time.perf_counter()
 
 
 def _all_or_none(rows: Iterator[Row]) -> Iterable[Row]:
-    """An input gives all its rows or none. Those of a long video wait on disk."""
+    """Collect an input's rows, since it gives all or none. Those of a long video wait on disk."""
     held: list[Row] = []
     size = 0
     for row in rows:

@@ -24,7 +24,7 @@ MENDABLE = ("unreadable", "missing", "changed")
 
 @dataclass(frozen=True)
 class Previous:
-    """The dataset that an edit starts from."""
+    """This describes the dataset that a change starts from."""
 
     folder: DatasetFolder
     job: Job
@@ -55,7 +55,7 @@ class Previous:
 def sound_inputs(
     folder: DatasetFolder, job: Job, receipt: Receipt, decoder: type[Decoder]
 ) -> Iterator[str]:
-    """The keys of the inputs all of whose rows can be read, and are as they were written."""
+    """Yield the key of each input whose rows can all be read, and are as they were written."""
     for key, rows in itertools.groupby(
         salvage.rows(folder, job, receipt), lambda row: decoder.input_key(row.key)
     ):
@@ -64,7 +64,10 @@ def sound_inputs(
 
 
 class OldShard:
-    """What a shard had, if it existed. Ask for entries in the order of the plan."""
+    """An old shard offers the rows and failures that it had, if it existed.
+
+    Its rows are read once, so `entries` must be called in the order of the plan.
+    """
 
     def __init__(self, previous: Previous | None, number: int, job: Job, decoder: Decoder) -> None:
         self._job, self._decoder = job, decoder
@@ -87,7 +90,7 @@ class OldShard:
         self._same_columns = old.schema == job.schema
 
     def _unchanged(self, reference: Reference) -> Reference | None:
-        """The old reference, if its pictures are those of this one."""
+        """Return the old reference, if its pictures are those of this one."""
         old = self._references.get(reference.key)
         if old is None or not same_files(old, reference):
             return None
@@ -99,7 +102,7 @@ class OldShard:
         return self._same_columns and same_columns(self._references[reference.key], reference)
 
     def has(self, reference: Reference) -> bool:
-        """Whether `entries` answers for this input, so that it needs no decoding."""
+        """Say whether `entries` answers for this input, so that it needs no decoding."""
         if not self._unchanged(reference):
             return False
         if reference.key in self._previous.lost:
@@ -129,15 +132,15 @@ class OldShard:
                 yield Entry(position, key, entry.source, row, complete=complete, notes=notes)
 
     @cached_property
-    def _rows(self) -> Iterator[tuple[str, Iterator[salvage.Found]]]:
+    def _rows(self) -> Iterator[tuple[str, Iterator[salvage.SalvagedRow]]]:
         def sound(row_key: str) -> bool:
             return self._decoder.input_key(row_key) in self._sound
 
         rows = salvage.rows(self._previous.folder, self._previous.job, self._receipt, sound)
         return itertools.groupby(rows, lambda row: self._decoder.input_key(row.key))
 
-    def explained(self, reference: Reference, failure: BadInput) -> BadInput:
-        """An input that had rows, has not changed and now fails is lost."""
+    def as_recorded(self, reference: Reference, failure: BadInput) -> BadInput:
+        """Return the failure to record. An unchanged input that had rows is lost."""
         if failure.reason == "filtered" or not self._unchanged(reference):
             return failure
         had_rows = reference.key in self._sound or (

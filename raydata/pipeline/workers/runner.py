@@ -1,4 +1,4 @@
-"""The shard runner: from a shard's references to its published files. It knows nothing of Ray.
+"""The shard runner turns a shard's references into its published files. It knows nothing of Ray.
 
 A shard is decoded, passes through each stage, and is written. One process may do all of that, as
 `ShardRunner` does, or each of the steps may run in an actor of its own.
@@ -41,7 +41,7 @@ MANY_SHARDS = 2000
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a shard has come. Its last report carries its receipt."""
+    """This report says how far a shard has come. A shard's last one carries its receipt."""
 
     shard: int
     done: int
@@ -57,7 +57,7 @@ Runner = Callable[[int], Iterator[Progress]]  # from a shard's number
 
 
 class ShardWork(ABC):
-    """What the workers of one run share: a build's, or those that annotate a dataset."""
+    """The workers of one run share this, whether they build a dataset or annotate it."""
 
     folder: DatasetFolder  # a new dataset, or a change to one
     stages: tuple[Stage, ...]
@@ -65,18 +65,19 @@ class ShardWork(ABC):
 
     @abstractmethod
     def runner(self, node: str = "local", alarm: bool = True) -> Runner:
-        """Does whole shards in one process. An `alarm` kills that process if an input hangs."""
+        """Return a runner of whole shards. An `alarm` kills its process if an input hangs."""
 
     @abstractmethod
     def estimated_seconds(self, shards: list[int]) -> float:
-        """On one core."""
+        """Estimate how long these shards take on one core."""
 
     @abstractmethod
     def may_fork(self) -> bool:
-        """Whether its workers run only raydata's own code, and no bucket's client with threads."""
+        """Say whether the workers run only raydata's code, and no bucket's client with threads."""
 
     def marker(self, number: int | None = None, step: int = 0) -> str:
-        """Exists while the run lasts, or once a step of a shard has begun. Step 0 decodes."""
+        """Name the file that exists while the run lasts, or the one that shows that a step of a
+        shard has begun. Step 0 decodes, and the others are the stages."""
         return f"{TEMP}/{self.run}" + ("" if number is None else f"-{step}-{part(number)}")
 
     def check_alive(self) -> None:
@@ -106,7 +107,7 @@ class ShardWork(ABC):
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """An error of the output's storage is an outage, and no input's fault."""
+        """Turn an error of the output's storage into an outage, which is no input's fault."""
         try:
             yield
         except OSError as error:
@@ -118,7 +119,7 @@ class ShardWork(ABC):
 
 @dataclass(frozen=True)
 class Work(ShardWork):
-    """A build."""
+    """This is the work of a build."""
 
     folder: DatasetFolder
     job: Job
@@ -132,7 +133,7 @@ class Work(ShardWork):
         return ShardRunner(self if alarm else dataclasses.replace(self, timeout=None), node)
 
     def estimated_seconds(self, shards: list[int]) -> float:
-        """Judged by the first of the shards."""
+        """The estimate goes by the first few of the shards."""
         each = shard_sizes.seconds(self.folder, self.job, self.decoder, shards)
         inputs = min(self.job.inputs, self.job.shard_size * len(shards))
         in_stages = inputs * sum(stage.seconds_per_row for stage in self.stages)
@@ -143,20 +144,20 @@ class Work(ShardWork):
         return not (remote or self.stages or self.decoder.transform)
 
     def receipt(self, number: int) -> Receipt | None:
-        """That of an attempt which died after its work was done. The driver may hold it already,
-        and a server could answer a second download differently."""
+        """Return the receipt of an attempt that died after its work was done. The driver may hold
+        it already, and a server could answer a second download differently."""
         self.check_alive()
         with self.writing():
             return self.folder.receipt(number)
 
     def ticks(self, inputs: int) -> range:
-        """After how many inputs a shard reports. Ray wants as many reports from a retry."""
+        """Say after how many inputs a shard reports. Ray wants as many reports from a retry."""
         many = self.job.shard_count >= MANY_SHARDS
         return range(0) if many else range(self.decoder.tick, inputs, self.decoder.tick)
 
 
 def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
-    """The shard's entries, in the order of its plan."""
+    """Yield the shard's entries, in the order of its plan."""
     decoder, isolate = work.decoder, work.begin(number, 0) > 0
     with work.writing():
         references = as_records(plan.references(work.folder, work.job, number))
@@ -178,7 +179,7 @@ def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
             if old.has(reference):
                 yield from old.entries(position, reference)
             elif isinstance(outcome := next(results)[1], BadInput):
-                failure = old.explained(reference, outcome)
+                failure = old.as_recorded(reference, outcome)
                 yield Entry(position, key, source, None, failure.reason, failure.message)
             else:
                 for row in outcome:
@@ -243,7 +244,7 @@ def write(
 
 
 class ShardRunner:
-    """All the steps of a shard, in this process."""
+    """A shard runner does all the steps of a shard in this process."""
 
     def __init__(self, work: Work, node: str = "local") -> None:
         self._work, self._node = work, node

@@ -1,4 +1,4 @@
-"""Run one stage over a shard's entries, in batches that depend on the shard alone."""
+"""A stage runs over a shard's entries, in batches that depend on the shard alone."""
 
 import contextlib
 import time
@@ -18,7 +18,7 @@ UNWANTED = "__unwanted"
 
 
 class StageRunner:
-    """One for each actor. It makes the stage's model when the first batch comes.
+    """Each actor has one stage runner, which makes the stage's model when the first batch comes.
 
     Unless it `drops`, a row whose `keep` is False gets its values, and the cell UNWANTED.
     """
@@ -30,7 +30,8 @@ class StageRunner:
     def run(
         self, entries: Iterable[Entry], seconds: defaultdict[str, float], isolate: bool
     ) -> Iterator[Entry]:
-        """With `isolate`, a row that kills the stage becomes a failure."""
+        """Yield the entries with the stage's columns. With `isolate`, the stage runs in a child
+        process, and a row that kills it becomes a failure."""
         if isolate:
             yield from self._isolated(list(entries))
             return
@@ -45,14 +46,16 @@ class StageRunner:
         count = 0
         for entry in entries:
             held.append(entry)
-            count += _is_due(entry)
+            count += _needs_values(entry)
             if count in (0, self.stage.settings.batch_size):
                 yield held
                 held, count = [], 0
         yield held
 
     def _applied(self, entries: list[Entry], compute: Compute) -> list[Entry]:
-        rows = {at: entry.row for at, entry in enumerate(entries) if entry.row and _is_due(entry)}
+        rows = {
+            at: entry.row for at, entry in enumerate(entries) if entry.row and _needs_values(entry)
+        }
         try:
             (results,) = compute(list(rows.values())) if rows else [[]]
         except BadInput as bad:  # a stored picture that does not decode
@@ -99,7 +102,7 @@ class StageRunner:
         return [crashed.get(entry.input, entry) for entry in done]  # all its rows, or none
 
     def compute(self, rows: list[Row]) -> Iterator[list[Row | None]]:
-        """The new cells of each row, or None for one to drop. A generator, as a Child needs."""
+        """Yield one list, as a Child needs: each row's new cells, or None for a row to drop."""
         self._function = self._function or self.stage.start()
         if not rows:
             return
@@ -147,5 +150,5 @@ class StageRunner:
             ) from None
 
 
-def _is_due(entry: Entry) -> bool:
+def _needs_values(entry: Entry) -> bool:
     return entry.row is not None and not entry.complete
