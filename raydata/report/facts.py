@@ -14,7 +14,7 @@ from raydata.columns.names import class_name
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Job, Manifest
 from raydata.store.reader import ROW
-from raydata.training.dataset.split import Part, Sides, Split
+from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
 
 Bars = list[tuple[str, float]]
 _EDGES = (0, 32, 64, 128, 256, 512, 1024, 2048, 4096)
@@ -33,7 +33,7 @@ class Splits:
         self._column = first_of(manifest.job.columns, SplitName)
         self.are_stored = self._column is not None
         val = Split(None if self.are_stored else "val")
-        self._sides = Sides(val, [Part.of(folder, manifest)])
+        self._sides = SplitAssignment(val, [SplitInput.of(folder, manifest)])
         self.columns = [self._column] if self._column else self._sides.needs(0)
         self.numbers: dict[str, int] = {} if self.are_stored else {"train": 0, "val": 1}
         self.rows: Counter[int] = Counter()

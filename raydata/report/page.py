@@ -17,7 +17,13 @@ from raydata.store.census import census
 from raydata.store.folder import DatasetFolder, summary
 from raydata.store.matches import Matches
 from raydata.store.reader import ROW, SHARD, BlobReader, Place, read_index
-from raydata.training.dataset.row_preview import CACHED_SHARDS, Card, Cards, are_strips, spread
+from raydata.training.dataset.row_preview import (
+    CACHED_SHARDS,
+    RowPreview,
+    RowPreviewer,
+    are_strips,
+    spread,
+)
 
 _SHEET = 48
 _EXAMPLES = 5
@@ -70,8 +76,10 @@ class _Survey:
         yield from (place for place, *_ in (self.marked.foreign_examples if self.marked else ()))
 
 
-def _cards(matches: Matches, reader: BlobReader, places: Iterable[Place]) -> dict[Place, Card]:
-    maker, cards = Cards(reader, matches.manifest.job.classes), {}
+def _cards(
+    matches: Matches, reader: BlobReader, places: Iterable[Place]
+) -> dict[Place, RowPreview]:
+    maker, cards = RowPreviewer(reader, matches.manifest.job.classes), {}
     for shard, own in itertools.groupby(sorted(set(places)), lambda place: place.shard):
         index = read_index(matches.folder, matches.manifest, shard)
         for row in index.take([place.row for place in own]).to_pylist():

@@ -23,7 +23,7 @@ from raydata.store.folder import DatasetFolder
 from raydata.store.formats import FORMATS
 from raydata.store.job import Manifest
 from raydata.store.reader import BlobReader, read_index, shard_rows
-from raydata.training.dataset.row_preview import Cards
+from raydata.training.dataset.row_preview import RowPreviewer
 
 SIZE = dict.fromkeys(("width", "height"), Value(pa.int32()))
 
@@ -113,7 +113,7 @@ def test_two_images_share_a_window_and_tensors_come_back_as_tensors(tmp_path, fo
     assert raydata.collate(samples[:1])["points_mask"].tolist() == [[True, True]]
     found = folder.finished()
     row = read_index(folder, found, 0).to_pylist()[0]
-    shown = Cards(BlobReader(folder, found.job.spec, found.shards), []).of(row).picture
+    shown = RowPreviewer(BlobReader(folder, found.job.spec, found.shards), []).of(row).picture
     assert opened(base64.b64decode(shown.partition(",")[2])).size == (320, 120)
 
 
