@@ -29,10 +29,13 @@ def add_options(
             section.add_argument(flag(field.name), action="store_true", help=text)
             continue
         metavar = rules.get("metavar") or "|".join(rules.get("choices", ()))
+        has_default = field.default is not None and field.default is not False
         section.add_argument(
             flag(field.name),
             action="append" if rules.get("repeated") else "store",
             type=rules["kind"] if rules["kind"] in (int, float) else str,
             metavar=metavar or {int: "N", float: "X"}.get(rules["kind"], "TEXT"),
-            help=text if field.default is None else f"{text} (default: {field.default})",
+            help=f"{text} (default: {field.default})" if has_default else text,
+            nargs="?" if rules.get("bare") else None,
+            const=rules.get("bare"),
         )

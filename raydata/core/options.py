@@ -20,7 +20,8 @@ def option(default: Any, help: str, kind: type | None = None, **rules: Any) -> A
 
     The `rules` are:
         choices, low, high: the values that it takes.
-        metavar, repeated: how its flag is shown, and whether it may be given several times.
+        metavar: how `--help` shows its value.
+        repeated, bare: its flag may be given several times, or with no value.
         tuning: it does not change the rows, so it may differ when a run resumes.
         recorded: False keeps it out of the manifest, and "if set" records it only when it is not
             at its default. A new option needs one of these, so that released datasets still match.
@@ -238,6 +239,9 @@ class Download(Options):
     user_agent: str = option("Mozilla/5.0 (compatible; raydata)", "sent as is", tuning=True)
     allow_private: bool = option(False, "allow loopback, private and link-local addresses")
     ignore_robots: bool = option(False, "take images that opt out with X-Robots-Tag")
+    placeholders: str | None = option(
+        None, "fail the downloads whose SHA-256 begins so", str, metavar="A,B", recorded="if set"
+    )
     no_verify_tls: bool = option(False, "accept any certificate")
     ignore_outage: bool = option(False, "go on even if no host at all answers", tuning=True)
     retry_failed: bool = option(False, "try a finished dataset's transient failures", tuning=True)
@@ -245,6 +249,14 @@ class Download(Options):
     def _validate(self) -> None:
         if not self.user_agent.isprintable():
             raise UsageError(f"{opt('user_agent')} must be one line of text.")
+        if self.placeholders is not None:
+            digests = {part.strip() for part in self.placeholders.lower().split(",")}
+            if not all(re.fullmatch("[0-9a-f]{12,64}", digest) for digest in digests):
+                raise UsageError(
+                    f"{opt('placeholders')} must be SHA-256 digests, or at least their first 12 "
+                    f"digits, with commas between them, not {self.placeholders!r}."
+                )
+            self._set("placeholders", ",".join(sorted(digests)))
 
 
 @dataclass(frozen=True)
