@@ -20,6 +20,7 @@ from raydata.store.shard import read_notes
 
 LOST = "lost"  # the reason of an input that had rows, and cannot be made again
 MENDABLE = ("unreadable", "missing", "changed")
+_NOTED_BY_STAGES = ("captions_cut", "captions_missing")  # again, if a reused row passes them again
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,8 @@ class OldShard:
                 row: Row = stored.values
                 if not complete:
                     row = {name: row.get(name) for name in self._job.columns} | reference.values
-                notes = tuple(self._notes.pop(key, ()))  # with its first row only
+                stored_notes = self._notes.pop(key, ())  # they go with its first row
+                notes = tuple(n for n in stored_notes if complete or n.kind not in _NOTED_BY_STAGES)
                 yield Entry(position, key, entry.source, row, complete=complete, notes=notes)
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any
 
 from raydata.columns import Columns
 from raydata.core.errors import BadInput, RaydataError, UsageError
+from raydata.core.ledger import NOTES
 from raydata.core.records import Row
 from raydata.pipeline.workers.child import Child, ChildDied
 from raydata.pipeline.workers.entries import Entry
@@ -68,6 +69,7 @@ class StageRunner:
             if cells is None:
                 done[at] = done[at].failed("filtered", f"dropped by the stage {self.stage.name}")
             else:
+                done[at].notes += tuple(cells.pop(NOTES, ()))
                 row.update(cells)
         return done
 
@@ -115,6 +117,8 @@ class StageRunner:
             kept = KEEP not in result or bool(result[KEEP][at])
             if kept or not self._drops:
                 own = {name: self._stored(name, result[name][at]) for name in self.stage.columns}
+                if NOTES in result:
+                    own[NOTES] = result[NOTES][at]
                 cells.append(own if kept else own | {UNWANTED: True})
             else:
                 cells.append(None)
@@ -122,7 +126,7 @@ class StageRunner:
 
     def _checked(self, result: Any, count: int) -> dict[str, list[Any]]:
         stage = self.stage
-        if not isinstance(result, Mapping) or set(result) - {KEEP} != set(stage.columns):
+        if not isinstance(result, Mapping) or set(result) - {KEEP, NOTES} != set(stage.columns):
             got = sorted(result) if isinstance(result, Mapping) else type(result).__name__
             raise UsageError(
                 f"The stage {stage.name} must return a dict of {list(stage.columns)}, and perhaps "
