@@ -42,7 +42,9 @@ available_node_types:
   train:
     min_workers: 0
     max_workers: 4
-    resources: {}
+    # With CPUs on offer, the autoscaler would start these when it can get no more decode nodes.
+    # Training workers and GPU stages ask Ray only for a GPU, and still use the node's cores.
+    resources: {CPU: 0}
     node_config:
       InstanceType: g6.4xlarge
       ImageId: *image

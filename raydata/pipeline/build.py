@@ -1,6 +1,5 @@
 """`raydata.build` turns a source into shards."""
 
-import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,14 +8,13 @@ import pyarrow as pa
 
 from raydata.core import storage
 from raydata.core.api import implemented_by
-from raydata.core.errors import DamagedError
 from raydata.decoders.decoder import Transform
 from raydata.pipeline.driver import check_result, run_build
 from raydata.pipeline.request import Request
 from raydata.sources.listing import Source
 from raydata.stages.stage import Stage
-from raydata.store.census import census
-from raydata.store.folder import DatasetFolder, summary
+from raydata.store.census import logged_summary
+from raydata.store.folder import DatasetFolder
 
 
 def _build(source: Source, out: storage.PathLike, **options: Any) -> dict[str, Any]:
@@ -24,10 +22,10 @@ def _build(source: Source, out: storage.PathLike, **options: Any) -> dict[str, A
     request = Request(source, options, **own)
     result = run_build(request, folder := DatasetFolder.at(out))
     check_result(result, request.run.max_failures)
-    with contextlib.suppress(DamagedError):  # of an older shard, which is for `verify` to explain
-        for warning in census(folder, result.manifest).warnings() if result.built else ():
-            logging.getLogger("raydata").warning("%s: %s.", folder.uri, warning)
-    return summary(result.manifest)
+    if counts := result.counts:
+        level = logging.WARNING if counts.removed else logging.INFO
+        logging.getLogger("raydata").log(level, "%s: inputs: %s.", folder.uri, counts)
+    return logged_summary(folder, result.manifest, log=bool(result.built))
 
 
 @implemented_by(_build)

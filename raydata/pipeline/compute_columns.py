@@ -8,7 +8,7 @@ import contextlib
 import functools
 import uuid
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -185,7 +185,6 @@ def compute_columns(
     columns: ColumnChange,
     stage: Stage,
     run: Run,
-    check_lock: Callable[[], None] | None = None,
     only: Collection[int] | None = None,
 ) -> Computed:
     """Compute the stage's declared columns where they are missing, in all shards or `only` some."""
@@ -217,7 +216,3 @@ def compute_columns(
     for name in work.names:
         columns.record(name, {number: done[number].annotations[name] for number in shards})
     return computed
-
-
-Filled = Computed
-shards_to_fill = shards_to_compute

@@ -18,8 +18,8 @@ from raydata.pipeline.changes.repair import REPAIR_WANTED, repair
 from raydata.pipeline.ray import cluster
 from raydata.pipeline.request import Request
 from raydata.pipeline.scheduling import build_shards, check_bound
-from raydata.store.change import complete_commit, transaction
-from raydata.store.folder import JOB, MANIFEST, PLAN, DatasetFolder
+from raydata.store.change import complete_commit, restore_manifest, transaction
+from raydata.store.folder import COLUMNS, JOB, MANIFEST, PLAN, DatasetFolder
 from raydata.store.job import Job, Manifest
 from raydata.store.verify import verify
 
@@ -41,6 +41,8 @@ def run_build(request: Request, folder: DatasetFolder) -> Result:
     committed = complete_commit(folder)
     if run.overwrite and committed and committed == planner.replacement(request).name:
         return Result(folder.finished(), 0)
+    if not run.overwrite:
+        restore_manifest(folder, from_receipts=False)
     # Decide before taking the lock, so that a refusal touches nothing.
     state = _state(folder, run.overwrite)
     if state.manifest and not state.finished and retry.half_retried(state.manifest):
@@ -103,7 +105,8 @@ def _edit(request: Request, folder: DatasetFolder, state: State) -> Edit | None:
         return planner.plan_edit(
             request, folder, _as_built(request, state.manifest), state.finished
         )
-    if state.finished or not replacement.resumable or state.manifest.job.kernel != request.kernel:
+    was_finished = state.finished or folder.files(COLUMNS)  # and has lost its manifest
+    if was_finished or not replacement.resumable or state.manifest.job.kernel != request.kernel:
         return replacement
     try:  # an overwrite that found nothing to replace built in place, and resumes there
         return planner.plan_edit(request, folder, state.manifest, False) and replacement

@@ -1,6 +1,7 @@
 """Progress is a bar on a terminal, and a line now and then in a log."""
 
 import sys
+import threading
 
 from tqdm import tqdm
 
@@ -22,3 +23,7 @@ class ProgressBar(tqdm):
     def advance(self, inputs: int, failed: int) -> None:
         self.set_postfix_str(f"{failed} failed", refresh=False)
         self.update(inputs)
+
+
+# tqdm's own lock is one of multiprocessing's, and making that fixes the process's start method.
+ProgressBar.set_lock(threading.RLock())

@@ -82,11 +82,26 @@ class Request:
             return self
         if listing_version > LISTING_VERSION:
             raise UsageError("A later raydata built this dataset: upgrade to change it.")
-        return self.with_source(self.source.under(listing_version))
+        return self._listing_again(self.source.under(listing_version), self.layout)
 
-    def with_source(self, source: Source) -> "Request":
+    def source_option(self, name: str) -> Any:
+        """Return an option of the source, or None if its kind has no such option."""
+        return getattr(getattr(self.source, "options", None), name, None)
+
+    def with_source_options(self, **changes: Any) -> "Request":
+        source: Any = copy.copy(self.source)
+        source.options = dataclasses.replace(source.options, **changes)
+        return self._listing_again(source, self.layout)
+
+    def unbounded(self) -> "Request":
+        """Return this request with all that its sources hold, in their own order."""
+        own = self.with_source_options(per_class=None) if self.source_option("per_class") else self
+        layout = dataclasses.replace(self.layout, limit=None, shuffle=None)
+        return self._listing_again(own.source, layout)
+
+    def _listing_again(self, source: Source, layout: Layout) -> "Request":
         request = copy.copy(self)
-        request.source = source
+        request.source, request.layout = source, layout
         for cached in ("listing", "new_job"):
             vars(request).pop(cached, None)
         return request

@@ -6,7 +6,8 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 
-from raydata.core.errors import RaydataError, opt
+from raydata.core import storage
+from raydata.core.errors import OutageError, RaydataError, opt
 from raydata.core.options import Pixels, Run
 from raydata.decoders.decoder import Decoder
 from raydata.media import kernel
@@ -92,6 +93,10 @@ def running(work: ShardWork, shards: list[int], run: Run) -> Iterator[Iterator[P
     try:
         with contextlib.closing(_progress(work, shards, run)) as reports:
             yield map(checked, reports)
+    except RaydataError:
+        with contextlib.suppress(OutageError), storage.single_try():
+            check_lock(work.folder)  # a takeover explains why a worker found no marker
+        raise
     finally:
         with contextlib.suppress(OSError, RaydataError):  # else the next run does it
             work.folder.delete(TEMP)

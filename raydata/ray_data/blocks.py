@@ -1,7 +1,8 @@
 """These functions convert between raydata's columns and Ray Data's blocks and batches."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from ray.data.block import BlockAccessor
 
 from raydata.columns import Columns, Value, schema_of
 from raydata.columns.conventions import USUAL_COLUMNS
+from raydata.core.ledger import Entry, Ledger
 from raydata.ray_data.type_inference import Cells
 from raydata.sources.listing import REFERENCE
 
@@ -33,6 +35,7 @@ class Origin:
     classes: list[str] = field(default_factory=list)
     columns: Columns = field(default_factory=dict)
     blank_labels: bool = False  # whether a label of -1 stands for a null
+    ledger: Ledger = field(default_factory=Ledger)  # what the listing left out or assumed
 
     def attach(self, dataset: ray.data.Dataset) -> None:
         dataset.context.set_config(_ORIGIN, self)
@@ -40,6 +43,18 @@ class Origin:
     @classmethod
     def of(cls, dataset: ray.data.Dataset) -> "Origin":
         return dataset.context.get_config(_ORIGIN) or cls()
+
+
+def notes_to_text(entries: Iterable[Entry]) -> str:
+    """A sample's notes travel as its MESSAGE, so that every block has the same columns."""
+    return json.dumps([entry.to_json() for entry in entries])
+
+
+def notes_from_text(text: str) -> list[Entry]:
+    try:
+        return list(map(Entry.from_json, json.loads(text)))
+    except (ValueError, KeyError, TypeError):  # a message of the user's own
+        return []
 
 
 def block_of(cells: Mapping[str, Any]) -> pa.Table:

@@ -16,12 +16,21 @@ from raydata.columns.conventions import KEY
 from raydata.columns.picture import Picture
 from raydata.core.api import implemented_by
 from raydata.core.errors import BadInput, UsageError
+from raydata.core.ledger import NOTES
 from raydata.core.options import Clips, Download, Pixels, Run
 from raydata.core.records import Reference, Row
 from raydata.decoders.decoder import Decoder, decoder_for
 from raydata.pipeline.workers.isolation import Isolated
 from raydata.pipeline.workers.outcomes import outcomes
-from raydata.ray_data.blocks import FAILURE_COLUMNS, MODE, REASON, arrow_batch, block_of
+from raydata.ray_data.blocks import (
+    FAILURE_COLUMNS,
+    MESSAGE,
+    MODE,
+    REASON,
+    arrow_batch,
+    block_of,
+    notes_to_text,
+)
 from raydata.sources.listing import BOX_NAMES, REFERENCE, as_records
 from raydata.sources.mask_map import Masks
 from raydata.sources.pairs import MASK_FILE
@@ -90,6 +99,8 @@ class _Decode:
                 if isinstance(outcome, BadInput):
                     outcome = [_failure_row(reference, outcome) | zeros]
                 for row in outcome:
+                    if notes := row.pop(NOTES, None):
+                        row[MESSAGE] = notes_to_text(notes)
                     rows.append(blank | row)
                     size += sum(len(value) for value in row.values() if isinstance(value, bytes))
                     if size >= _BLOCK_BYTES:

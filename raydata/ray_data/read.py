@@ -1,6 +1,7 @@
 """The `read_*` functions give a source's references as a Ray Dataset."""
 
 import functools
+import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from raydata.columns.targets import TARGET, Depth
 from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError
+from raydata.core.ledger import escaped
 from raydata.decoders.decoder import decoder_for
 from raydata.pipeline import shard_sizes
 from raydata.pipeline.ray import cluster
@@ -78,7 +80,10 @@ def _read(
         carried |= BOX_TYPES
     if MASK_FILE in schema.names:  # the decoder may make a target, whose columns show its kind
         carried.setdefault(TARGET, Depth())
-    Origin(listing.classes, USUAL_VALUES | carried, blank_labels=True).attach(dataset)
+    for entry in listing.ledger:
+        logging.getLogger("raydata").warning("%s.", escaped(f"{source.paths[0]}: {entry}"))
+    columns = USUAL_VALUES | carried
+    Origin(listing.classes, columns, blank_labels=True, ledger=listing.ledger).attach(dataset)
     return dataset
 
 

@@ -22,8 +22,9 @@ from raydata.pipeline.ray import cluster
 from raydata.ray_data.blocks import USUAL_VALUES, Origin
 from raydata.ray_data.type_merging import merged
 from raydata.ray_data.write_shard import Piece, Target, WrittenShard, retype_shard, write_shard
+from raydata.store.census import logged_summary
 from raydata.store.change import Change, transaction
-from raydata.store.folder import CHANGES, TEMP, DatasetFolder, summary
+from raydata.store.folder import CHANGES, TEMP, DatasetFolder
 from raydata.store.job import Job, Manifest
 from raydata.store.layout import Layout
 
@@ -84,7 +85,7 @@ def write(
         with change.preparing(), cluster.plain_errors():
             manifest = _written(dataset, Target(change.folder, layout, origin, mode))
         change.commit(manifest)
-        return summary(manifest)
+        return logged_summary(folder, manifest)
 
 
 def _written(dataset: ray.data.Dataset, target: Target) -> Manifest:
@@ -107,6 +108,7 @@ def _written(dataset: ray.data.Dataset, target: Target) -> Manifest:
         classes=target.origin.classes,
         inputs=sum(receipt.written + receipt.failed for receipt in receipts),
         shard_count=len(receipts),
+        ledger=target.origin.ledger,
     )
     return Manifest(job, receipts)
 

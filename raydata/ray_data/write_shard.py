@@ -12,6 +12,7 @@ import ray
 from raydata.columns import Columns, Label, first_of
 from raydata.columns.conventions import KEY
 from raydata.core.errors import UsageError
+from raydata.core.ledger import Entry
 from raydata.core.records import Failure
 from raydata.ray_data.blocks import (
     FAILED_SOURCE,
@@ -21,6 +22,7 @@ from raydata.ray_data.blocks import (
     REASON,
     Origin,
     cells_of,
+    notes_from_text,
     table_of,
 )
 from raydata.ray_data.type_inference import TypedBatch
@@ -30,7 +32,9 @@ from raydata.store.formats.base import ShardSpec
 from raydata.store.job import Receipt
 from raydata.store.layout import Layout
 from raydata.store.reader import shard_rows
-from raydata.store.shard import ShardDraft
+from raydata.store.shard import ShardDraft, read_notes
+
+Notes = list[tuple[str, list[Entry]]]  # for the ledger, by key
 
 
 class Piece(NamedTuple):
@@ -62,11 +66,13 @@ class Target:
 def write_shard(target: Target, number: int, pieces: list[Piece]) -> WrittenShard:
     """Write a shard. It goes through the blocks one by one for their types, and again for rows."""
     inferred = merged(
-        InferredColumns(b.columns, frozenset(b.empty)) for b, _ in _batches(target, pieces)
+        InferredColumns(b.columns, frozenset(b.empty)) for b, _, _ in _batches(target, pieces)
     )
     draft = ShardDraft(target.folder, target.spec(inferred.columns), number)
     label = first_of(inferred.columns, Label) if target.origin.blank_labels else None
-    for batch, failures in _batches(target, pieces):
+    for batch, failures, notes in _batches(target, pieces):
+        for key, entries in notes:
+            draft.note(key, entries)
         for failure in failures:
             draft.fail(*failure)
         for row in batch.rows():
@@ -84,6 +90,8 @@ def retype_shard(target: Target, old: WrittenShard, columns: Columns) -> Written
     for row in shard_rows(target.folder, target.spec(old.inferred.columns), old.receipt):
         draft.add(converted(row, old.inferred.columns, columns))
     draft.written = old.receipt.written
+    for key, entries in read_notes(target.folder, old.receipt).items():
+        draft.note(key, entries)
     if old.receipt.failures:
         for failure in target.folder.read_part(FAILURES, number).to_pylist():
             draft.fail(*Failure(**failure))
@@ -98,17 +106,19 @@ def _published(target: Target, draft: ShardDraft) -> Receipt:
     return receipt
 
 
-def _batches(target: Target, pieces: list[Piece]) -> Iterator[tuple[TypedBatch, list[Failure]]]:
+def _batches(
+    target: Target, pieces: list[Piece]
+) -> Iterator[tuple[TypedBatch, list[Failure], Notes]]:
     for piece in pieces:
         table = _keyed(table_of(ray.get(piece.block)).slice(piece.start, piece.rows), piece)
-        table, failures = _without_failures(table)
+        table, failures, notes = _without_failures(table)
         mode = target.mode
         if MODE in table.column_names:
             modes = table[MODE].unique().to_pylist()
             if len(modes) > 1:
                 raise UsageError(f"The dataset mixes pictures of the modes {modes}.")
             table, mode = table.drop_columns(MODE), mode or next(iter(modes), None)
-        yield TypedBatch(cells_of(table), len(table), target.origin.columns, mode), failures
+        yield TypedBatch(cells_of(table), len(table), target.origin.columns, mode), failures, notes
 
 
 def _keyed(table: pa.Table, piece: Piece) -> pa.Table:
@@ -120,18 +130,22 @@ def _keyed(table: pa.Table, piece: Piece) -> pa.Table:
     return table
 
 
-def _without_failures(table: pa.Table) -> tuple[pa.Table, list[Failure]]:
+def _without_failures(table: pa.Table) -> tuple[pa.Table, list[Failure], Notes]:
     names = [name for name in FAILURE_COLUMNS if name in table.column_names]
     samples = table.drop_columns(names)
     if REASON not in names:
-        return samples, []
+        return samples, [], []
     texts = {name: _as_text(table[name]) for name in (KEY, *names)}
     failed = pc.not_equal(texts[REASON], "").fill_null(False)
     failures = [
         Failure(row[KEY], row.get(FAILED_SOURCE), row[REASON], row.get(MESSAGE) or "")
         for row in pa.table(texts).filter(failed).to_pylist()
     ]
-    return samples.filter(pc.invert(failed)) if failures else samples, failures
+    notes = []
+    if MESSAGE in names:
+        noted = pa.table(texts).filter(pc.and_not(texts[MESSAGE].is_valid(), failed)).to_pylist()
+        notes = [(row[KEY], notes_from_text(row[MESSAGE])) for row in noted]
+    return samples.filter(pc.invert(failed)) if failures else samples, failures, notes
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

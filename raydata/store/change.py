@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from raydata.core import storage
-from raydata.core.errors import RaydataError, UsageError
+from raydata.core.errors import DamagedError, RaydataError, UsageError
 from raydata.store.dataset_card import write_card
 from raydata.store.folder import (
     CHANGES,
@@ -21,6 +21,7 @@ from raydata.store.folder import (
     FAILURES,
     INDEX,
     JOB,
+    LEDGER,
     MANIFEST,
     META,
     PLAN,
@@ -33,9 +34,11 @@ from raydata.store.folder import (
     part,
 )
 from raydata.store.job import Manifest
-from raydata.store.lock import LockedFolder, check_lock, locked
+from raydata.store.lock import LockedFolder, locked
 
 PROGRESS = f"{META}/progress"  # in a change: notes on its work, which are not committed
+# Receipts say all that a manifest does of the shards, but nothing of annotated columns.
+MANIFEST_COPY = f"{META}/manifest-copy.json"
 
 
 @contextlib.contextmanager
@@ -58,18 +61,64 @@ def transaction(
         yield held
 
 
-@contextlib.contextmanager
-def exclusive(dataset: DatasetFolder) -> Iterator[Callable[[], None]]:
-    with transaction(dataset) as held:
-        yield lambda: check_lock(held)
-
-
 def complete_commit(dataset: DatasetFolder) -> str | None:
     """Finish a commit that was interrupted, if there is one, and return its change's name."""
     if not (record := dataset.read_json(COMMIT)):
         return None
     with transaction(dataset):
         return record["change"]
+
+
+def restore_manifest(dataset: DatasetFolder, from_receipts: bool = True) -> bool:
+    """Make a lost or damaged manifest again, and say whether that was done.
+
+    A build that was killed just before its end has no manifest either. It is left for its own
+    command to finish, unless `from_receipts`.
+    """
+    if _is_whole(dataset) or not (
+        dataset.exists(MANIFEST)
+        or dataset.files(COLUMNS)
+        or (from_receipts and dataset.exists(JOB))
+    ):
+        return False
+    with transaction(dataset) as held:
+        if _is_whole(held):
+            return False
+        if manifest := _copy(held):
+            held.write_json(JOB, manifest.built.to_json())
+            held.write_json(MANIFEST, manifest.to_json())
+            return True
+        if held.files(COLUMNS):
+            raise RaydataError(
+                f"Only the lost manifest of {held.uri} described its annotated columns. Restore "
+                f"{MANIFEST}, or delete {COLUMNS}/ to go on without those columns."
+            )
+        if not (job := held.job()):
+            return False
+        if len(receipts := held.receipts()) < job.shard_count:
+            held.delete(MANIFEST)  # so the dataset is unfinished, and its command builds the rest
+            return False
+        held.finish(Manifest(job, receipts))
+        return True
+
+
+def _is_whole(dataset: DatasetFolder) -> bool:
+    try:
+        return dataset.manifest() is not None
+    except DamagedError:
+        return False
+
+
+def _copy(dataset: DatasetFolder) -> Manifest | None:
+    """Return the copy of the manifest, unless an earlier raydata has since changed the dataset."""
+    try:
+        manifest = Manifest.from_json(dataset.read_json(MANIFEST_COPY))
+    except (ValueError, KeyError, TypeError):
+        return None
+    shards = manifest.without_annotations().shards
+    same_shards = all(each in shards[each.number : each.number + 1] for each in dataset.receipts())
+    same_columns = _column_files(dataset) <= listed_column_files(manifest)
+    return manifest if same_shards and same_columns else None
 
 
 @dataclass(frozen=True)
@@ -134,6 +183,10 @@ def _move_in(dataset: DatasetFolder, record: dict[str, Any]) -> None:
     if not record.get("keeps_shards"):
         write_card(dataset, manifest.built)
     dataset.write_json(JOB, manifest.built.to_json())
+    if manifest.annotations:
+        dataset.write_json(MANIFEST_COPY, record["manifest"])
+    else:
+        dataset.delete(MANIFEST_COPY)
     dataset.write_json(MANIFEST, record["manifest"])
     if record.get("keeps_shards"):
         Change(dataset, record["change"]).discard()
@@ -150,10 +203,11 @@ def _leftovers(dataset: DatasetFolder, manifest: Manifest, replaces: bool) -> It
     """Yield the old dataset's files that the new one does not have. A user's own files stay."""
     shards = manifest.shards
     wanted = {part(s.number, ".parquet", FAILURES) for s in shards if s.failures}
+    wanted |= {part(s.number, ".parquet", LEDGER) for s in shards if s.ledger}
     wanted |= {part(s.number, ".parquet", INDEX) for s in shards}
     wanted |= {part(s.number, ".json", RECEIPTS) for s in shards}
     wanted |= {part(first, ".parquet", PLAN) for first in manifest.job.plan}
-    for under in (FAILURES, INDEX, RECEIPTS, PLAN):
+    for under in (FAILURES, LEDGER, INDEX, RECEIPTS, PLAN):
         yield from {f"{under}/{name}" for name in dataset.names(under)} - wanted
     wanted = listed_column_files(manifest)
     used = {file.split("/")[2] for file in wanted}

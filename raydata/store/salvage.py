@@ -100,6 +100,3 @@ def _sound_row(reader: Reader, spec: ShardSpec, entry: Row) -> Row | None:
         if digest(row[name]) != entry[at.digest]:  # format version 1 has one for the picture only
             return None
     return row
-
-
-Found = SalvagedRow

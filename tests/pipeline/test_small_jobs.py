@@ -85,7 +85,7 @@ def test_a_stopped_small_job_leaves_no_process_and_resumes(tmp_path, how):
 
 def test_build_has_an_argument_for_every_flag_and_names_arguments_in_its_errors(photos, tmp_path):
     commands = parser()._subparsers._group_actions[0].choices
-    wanted = {"transform", "columns", "stages", "source"}
+    wanted = {"transform", "version", "columns", "stages", "source"}
     for kind, source in sources.TYPES.items():
         flags = {action.dest for action in commands[kind]._actions} - {"help", "paths"}
         wanted |= flags - set(inspect.signature(source).parameters)

@@ -12,6 +12,9 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
+from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+from ray.autoscaler.v2.utils import ResourceRequestUtil
 from support.paths import PROJECT
 
 PAGE = (PROJECT / "docs/clusters.md").read_text()
@@ -52,6 +55,24 @@ def test_no_node_gets_rays_default_image_or_role_or_keeps_its_disk(config):
         assert all(disk["Ebs"]["DeleteOnTermination"] for disk in node["BlockDeviceMappings"])
         is_head = name == config["head_node_type"]
         assert node["IamInstanceProfile"]["Name"] == ("raydata-head" if is_head else passed_on)
+
+
+def test_no_demand_for_cpus_starts_a_gpu_node(config):
+    detected = {"decode": {"CPU": 16}, "train": {"CPU": 16, "GPU": 1}}  # as AWS describes them
+    kinds = {
+        name: NodeTypeConfig(name, 0, kind["max_workers"], resources=own | kind["resources"])
+        for name, own in detected.items()
+        for kind in [config["available_node_types"][name]]
+    }
+
+    def started(bundle, count):
+        wanted = ResourceRequestUtil.group_by_count([ResourceRequestUtil.make(bundle)] * count)
+        request = SchedulingRequest(True, kinds, config["max_workers"], resource_requests=wanted)
+        reply = ResourceDemandScheduler().schedule(request)
+        return {launch.instance_type: launch.count for launch in reply.to_launch}
+
+    assert started({"CPU": 1}, 400) == {"decode": 20}
+    assert started({"GPU": 1}, 2) == {"train": 2}
 
 
 def test_nodes_get_all_that_the_kernel_is_built_from_and_check_for_it(config):

@@ -19,6 +19,7 @@ from support.pictures import photo, photo_folder, put, tree
 import raydata
 from raydata.cli.main import main
 from raydata.columns import Bytes, Caption, Clip, Image, Key, Label, Mask, Tensor, Value
+from raydata.core.ledger import Entry, note
 from raydata.decoders.images import ImageDecoder
 from raydata.sources.listing import labelled
 from raydata.store.folder import DatasetFolder
@@ -233,6 +234,25 @@ def test_labels_stay_integers_through_numpy_batches(local_ray, tmp_path):
     assert summary["columns"]["label"] == "int64"
     labels = raydata.collate(list(raydata.open_dataset(tmp_path / "out")))["label"]
     assert (labels.tolist(), labels.dtype) == ([0, 1, -1], torch.int64)
+
+
+def test_what_the_listing_and_the_decoder_left_out_reaches_the_ledger(local_ray, tmp_path, caplog):
+    class Lossy(ImageDecoder):
+        def samples(self, reference, payload):
+            lost = Entry("pages", "pages left out", 2)
+            return [note(sample, lost) for sample in super().samples(reference, payload)]
+
+    root = photo_folder(tmp_path / "in", each=1)
+    (root / "eel").mkdir()
+    references = raydata.read_images(root)
+    assert "eel" in caplog.text
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("raydata.ray_data.decode.decoder_for", lambda kind: Lossy)
+        (block,) = decoded_here(raydata.ImageFolder(root), size=8)
+    samples = references.map_batches(lambda _: block).map_batches(identity)
+    summary = raydata.write(samples, tmp_path / "out")
+    counts = {entry["kind"]: entry["count"] for entry in summary["ledger"]}
+    assert summary["written"] == 2 and counts == {"empty_class_folders": 1, "pages": 4}
 
 
 def test_shards_have_the_size_asked_for_whatever_the_blocks(local_ray, tmp_path):

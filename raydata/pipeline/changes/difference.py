@@ -28,12 +28,31 @@ from raydata.store import plan
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Job
 
-_CHUNK = 1024  # rows that are compared at once, before any is compared alone
+
+@dataclass(frozen=True)
+class Matched:
+    """These are the references of a plan and of a listing, once they have been matched."""
+
+    rules: list[matching.Rule]
+    before: pa.Table  # the inputs that both have, as the plan has them
+    after: pa.Table  # the same, as the listing has them, with the plan's keys
+    listed_keys: pa.ChunkedArray  # the keys that the listing gave them
+    added: pa.Table
+    gone: pa.Table
+    changed: list[int] = field(default_factory=list)  # the places of those whose rows will differ
+
+    def changes(self) -> Iterator[tuple[Reference, Reference]]:
+        rows = pa.array(self.changed, pa.int64())
+        before, after = (matching.records(table.take(rows)) for table in (self.before, self.after))
+        return zip(before, after, strict=True)
 
 
 @dataclass
 class Difference:
     added: Listing | None = None
+    matched: Matched | None = None  # if the inputs were compared one by one, and differ
+    gone_tables: list[str] = field(default_factory=list)
+    is_apart: bool = False  # whether the listing has none of the dataset's inputs
     # An example of each kind, as the file to name in a message:
     first_added: str | None = None
     first_changed: str | None = None
@@ -64,7 +83,8 @@ def compare_tables(listing: StreamedListing, job: Job) -> Difference:
     if added:
         found.added, found.first_added = dataclasses.replace(listing, tables=added), added[0][0]
     found.first_removed = gone[0][0] if gone else None
-    found.unnamed = next((path for path, *_ in gone if _exists(path)), None)
+    found.gone_tables, found.is_apart = [path for path, *_ in gone], len(added) == len(listed)
+    found.unnamed = next(filter(_exists, found.gone_tables), None)
     return found
 
 
@@ -93,32 +113,34 @@ def compare_inputs(
     if old.equals(new):
         return Difference()
     positions = isinstance(listing, StreamedListing) and listing.keys_are_positions
-    places = matching.match(old, new, matching.BY_LINK if positions else matching.BY_KEY)
+    places = matching.match(old, new, rules := matching.BY_LINK if positions else matching.BY_KEY)
     is_new = places == matching.NO_MATCH
-    found = Difference()
+    found = Difference(is_apart=bool(is_new.all()))
     if is_new.any():
         added = _with_new_keys(unlabelled(new.filter(is_new)), old["key"], positions)
         found.added = FileListing(table=added, classes=listing.classes)
-        found.first_added = _name(as_records(added.slice(0, 1))[0])
+        found.first_added = name_of(as_records(added.slice(0, 1))[0])
 
     kept = np.sort(places[~is_new])  # rows of the plan
     before, after = old.take(kept), new.filter(~is_new).take(np.argsort(places[~is_new]))
+    gone, listed_keys = np.setdiff1d(np.arange(len(old)), kept), after["key"]
     for name in {"key", NAME} & set(after.column_names):  # an input keeps the key that it has
         after = after.set_column(after.column_names.index(name), name, before[name])
+    found.matched = Matched(rules, before, after, listed_keys, new.filter(is_new), old.take(gone))
     replanned: set[int] = set()
     for row, was, now in _unequal(before, after):
         replanned.add(number := int(shards[kept[row]]))
         if same_files(was, now) and same_columns(was, now):
-            found.first_moved = found.first_moved or _name(now)
+            found.first_moved = found.first_moved or name_of(now)
         else:
             found.stale.add(number)
+            found.matched.changed.append(row)
             found.first_changed = found.first_changed or _changed_file(was, now, listing)
             if not found.clash and was.file.source != now.file.source and not positions:
-                found.clash = _name(now) if os.path.isfile(was.file.source) else None
+                found.clash = name_of(now) if os.path.isfile(was.file.source) else None
 
-    gone = np.setdiff1d(np.arange(len(old)), kept)
     if len(gone):
-        found.first_removed = _name(as_records(old.slice(gone[0], 1))[0])
+        found.first_removed = name_of(as_records(old.slice(gone[0], 1))[0])
         found.unnamed = _unnamed_source(job, before["source"], old["source"].take(gone))
     if remove:
         found.stale.update(np.unique(shards[gone]).tolist())
@@ -137,8 +159,8 @@ def compare_inputs(
 
 
 def _unequal(before: pa.Table, after: pa.Table) -> Iterator[tuple[int, Reference, Reference]]:
-    for start in range(0, len(after), _CHUNK):
-        old, new = before.slice(start, _CHUNK), after.slice(start, _CHUNK)
+    for start in range(0, len(after), matching.CHUNK):
+        old, new = before.slice(start, matching.CHUNK), after.slice(start, matching.CHUNK)
         if not old.equals(new):
             pairs = zip(as_records(old), as_records(new), strict=True)
             for row, (was, now) in enumerate(pairs, start):
@@ -168,7 +190,7 @@ def check_keys_are_free(keys: pa.ChunkedArray, taken: pa.ChunkedArray) -> None:
         raise UsageError(f"A new input would get the key {clashes[0]}, which the dataset has.")
 
 
-def _name(reference: Reference) -> str:
+def name_of(reference: Reference) -> str:
     file = reference.file
     return f"{reference.key} in {file.source}" if file.member else file.source
 
@@ -186,7 +208,7 @@ def _changed_file(old: Reference, new: Reference, listing: Listing) -> str:
         return f"the row of {new.key} in {given_by}"
     if isinstance(listing, FileListing) and listing.list_file and same_files(old, new):
         return f"the row of {new.key} in {listing.list_file}"
-    return _name(new)
+    return name_of(new)
 
 
 def _unnamed_source(job: Job, kept: pa.ChunkedArray, gone: pa.ChunkedArray) -> str | None:

@@ -14,6 +14,18 @@ from raydata.store.job import Job, Manifest, Receipt
 
 
 @dataclass(frozen=True)
+class Counts:
+    """These count the inputs that an append or an update has touched."""
+
+    added: int
+    rebuilt: int
+    removed: int
+
+    def __str__(self) -> str:
+        return f"{self.added:,} added, {self.rebuilt:,} rebuilt, {self.removed:,} removed"
+
+
+@dataclass(frozen=True)
 class Edit:
     """An edit is an overwrite, an append, an update, a retry or a repair."""
 
@@ -24,12 +36,17 @@ class Edit:
     resumable: bool = True
     # Carries the annotated columns over to the new shards, and gives the manifest to commit.
     resolve: Callable[[ColumnChange], Manifest] = ColumnChange.resolve
+    # For an append or an update, how many of the dataset's inputs are built again, and removed:
+    rebuilt: int | None = None
+    removed: int = 0
+    is_news: bool = True  # it is not, if it only brings the ledger up to date
 
 
 @dataclass(frozen=True)
 class Result:
     manifest: Manifest
     built: int | None  # shards that this run wrote; None if there was nothing to do
+    counts: Counts | None = None
 
 
 def apply_edit(dataset: DatasetFolder, edit: Edit, worker: Worker, run: Run) -> Result:
@@ -50,7 +67,13 @@ def apply_edit(dataset: DatasetFolder, edit: Edit, worker: Worker, run: Run) -> 
     if old and old.annotations:
         manifest = edit.resolve(ColumnChange(change, old, manifest))
     change.commit(manifest)
-    return Result(manifest, job.shard_count - len(receipts))
+    if not edit.is_news:
+        return Result(manifest, None)
+    counts = None
+    if edit.previous and edit.rebuilt is not None:
+        added = job.inputs - edit.previous.job.inputs + edit.removed
+        counts = Counts(added, edit.rebuilt, edit.removed)
+    return Result(manifest, job.shard_count - len(receipts), counts)
 
 
 def resumable_receipts(

@@ -4,17 +4,20 @@ Keys alone do not tell: a second source puts a prefix before every key, and a ro
 from a table of URLs shifts all later ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydata.core.records import Reference
+from raydata.sources.listing import as_records
 from raydata.sources.tables.roles import END, START
 
 Identity = Callable[[pa.Table], list[pa.ChunkedArray]]
 Rule = tuple[Identity, Identity]  # for the plan's inputs, and for the listing's
 NO_MATCH = -1
+CHUNK = 1024  # rows that are compared at once, before any is compared alone
 
 
 def _columns(*names: str) -> Identity:
@@ -26,9 +29,12 @@ def _with_cells(*names: str) -> Identity:
     return lambda table: [table[n] for n in ("source", "inside", *names) if n in table.schema.names]
 
 
+def _base_name(table: pa.Table) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(table["key"], "^.*/", "")
+
+
 def _file(table: pa.Table) -> list[pa.ChunkedArray]:
-    name = pc.replace_substring_regex(table["key"], "^.*/", "")
-    return [table["source"], table["inside"], name]
+    return [table["source"], table["inside"], _base_name(table)]
 
 
 def _stamped_key(table: pa.Table) -> list[pa.ChunkedArray]:
@@ -59,6 +65,8 @@ BY_LINK: list[Rule] = [
     _same(_columns("source", "inside")),
     _same(lambda table: [table["inside"], table["mtime"], _link_only(table)]),  # a moved table
 ]
+# These may be other inputs, since their keys and classes may differ, but they are the same files.
+BY_STAMP: list[Rule] = [_same(lambda table: [_base_name(table), table["size"], table["mtime"]])]
 
 
 def _link_only(table: pa.Table) -> pa.ChunkedArray:
@@ -77,6 +85,12 @@ def match(old: pa.Table, new: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
         matched = old_rows[found[found != NO_MATCH]]
         places[new_rows[found != NO_MATCH]], free[matched] = matched, False
     return places
+
+
+def records(table: pa.Table) -> Iterator[Reference]:
+    """Yield a table's references, with only a few of them in memory at a time."""
+    for start in range(0, len(table), CHUNK):
+        yield from as_records(table.slice(start, CHUNK))
 
 
 def _text(columns: list[pa.ChunkedArray]) -> pa.Array:

@@ -1,7 +1,9 @@
 """Decide what a request does to the dataset that is there: nothing, an edit, or a refusal."""
 
+import contextlib
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +14,14 @@ import xxhash
 from raydata.core import storage
 from raydata.core.errors import UsageError, opt
 from raydata.core.fingerprint import fingerprint
-from raydata.pipeline.changes import difference, retry
+from raydata.core.ledger import Ledger
+from raydata.pipeline.changes import difference, retry, safeguards
 from raydata.pipeline.changes.difference import Difference
 from raydata.pipeline.changes.edit import Edit
 from raydata.pipeline.changes.recipe import ADVICE, check_recipe
 from raydata.pipeline.request import Request
 from raydata.pipeline.workers.reuse import MENDABLE, Previous
+from raydata.sources.folders import FolderSource
 from raydata.sources.listing import NAME, FileListing, Listing, StreamedListing
 from raydata.sources.tables.cells import with_column
 from raydata.store import plan
@@ -40,9 +44,9 @@ def plan_edit(
         raise UsageError(f"{folder.uri} was begun under another reading of its sources.")
     request = request.with_listing_version(old.job.listing_version)
     check_recipe(request, old.job, folder.uri)
+    gave_depth = request.source_option("class_depth") is not None
+    request, found = _with_labels_kept(request, folder, old.job)
     new, run = request.new_job, request.run
-    classes = list(dict.fromkeys(old.job.classes + new.classes))  # so that labels stay
-    found = _difference(request, folder, old.job, classes)
     same_types = old.job.columns == new.columns or new.listing_version == 1  # it had fewer types
     same_columns = same_types and old.job.schema == new.schema
     if not run.update:
@@ -51,30 +55,27 @@ def plan_edit(
             raise UsageError(
                 f"A source has moved to {found.first_moved}; {opt('update')} follows it."
             )
-    elif found.unnamed:
-        raise UsageError(
-            f"{folder.uri} also holds the inputs of {found.unnamed}, which {opt('update')} would "
-            "remove: name that source too."
-        )
-    stale = set(found.stale if same_columns else range(old.job.shard_count))
-    stale |= _with_mendable_failures(folder, old) if run.update else set()
+    else:
+        safeguards.check_update(request, old.job, found, folder.uri, gave_depth)
+    unread = _unread_files(folder, old) if run.update else {}
+    stale = set(found.stale if same_columns else range(old.job.shard_count)) | set(unread)
     retrying = finished and request.tuning.get("retry_failed", False)
     retried = {s.number for s in old.shards if retrying and retry.has_transient(s)}
     job = dataclasses.replace(
         old.job,
         options=new.options if run.update else old.job.options,
         columns=old.job.columns if same_columns else new.columns,
-        classes=classes,
+        classes=_classes(request, old.job),
         sources=new.sources if run.update else list(dict.fromkeys(old.job.sources + new.sources)),
         tables=_tables(request, old.job, found),
-        passed_over=new.passed_over,
         interpretation=old.job.interpretation | new.interpretation,
-        warnings=new.warnings,
-        ledger=new.ledger,
         command=new.command,
         tuning=new.tuning,
+        **_left_out(old.job, new, found, run.update),
     )
-    if not (found.added or found.plans or stale or retried or job.tables != old.job.tables):
+    is_news = bool(found.added or found.plans or stale or retried or job.tables != old.job.tables)
+    changing = run.update or run.append
+    if not (is_news or (changing and finished and job.ledger != old.job.ledger)):
         return None
     kept = [shard for shard in old.shards if shard.number not in stale]
     to_build = set(range(job.shard_count)) - {shard.number for shard in kept}
@@ -107,22 +108,76 @@ def plan_edit(
 
     previous = Previous.of(folder, old, stale, again=MENDABLE + retry.reasons(retrying))
     name = _name(request, old.to_json(), run.update, retrying, run.drop_lost, sorted(stale))
-    return Edit(name, prepare, previous, kept)
+    removed = len(found.matched.gone) if found.matched and run.update else 0
+    rebuilt = _count_rebuilt(found, unread) if same_columns else old.job.inputs - removed
+    return Edit(
+        name,
+        prepare,
+        previous,
+        kept,
+        rebuilt=rebuilt if changing else None,
+        removed=removed,
+        is_news=is_news,
+    )
 
 
-def _difference(
-    request: Request, folder: DatasetFolder, job: Job, classes: list[str]
-) -> Difference:
-    listing, update = request.listing, request.run.update
-    unnamed = None
+def _classes(request: Request, job: Job) -> list[str]:
+    """Return the dataset's classes and then the new ones, so that labels stay what they are."""
+    return list(dict.fromkeys(job.classes + request.new_job.classes))
+
+
+def _with_labels_kept(
+    request: Request, folder: DatasetFolder, job: Job
+) -> tuple[Request, Difference]:
+    """Compare the request with the dataset. New folders can change the guess at which folders are
+    classes, so the depth that gives the dataset's inputs their labels comes before that guess."""
+    found = _difference(request, folder, job)
+    is_guess = request.source_option("class_depth") is None and job.listing_version > 1
+    if is_guess and found.matched and isinstance(request.source, FolderSource):
+        for depth in safeguards.depths_to_try(found.matched):
+            with contextlib.suppress(UsageError):  # no input lies that deep
+                pinned = request.with_source_options(class_depth=depth)
+                again = _difference(pinned, folder, job)
+                if not (again.matched and safeguards.depths_to_try(again.matched)):
+                    text = f"the classes stay at depth {depth}, though a new build would guess anew"
+                    remedy = "--update with --class-depth relabels the rows"
+                    pinned.new_job.ledger.add("class_depth_kept", text, remedy=remedy)
+                    return pinned, again
+    return request, found
+
+
+def _left_out(old: Job, new: Job, found: Difference, update: bool) -> dict[str, Any]:
+    """Return the job's account of what its sources left out. An append may keep inputs that its
+    listing lacks, and then the account of those stays too."""
+    if update or not found.first_removed:
+        return {"passed_over": new.passed_over, "ledger": new.ledger, "warnings": []}
+    counts = Counter(old.passed_over), Counter(new.passed_over)
+    entries = [*old.ledger, *new.ledger]
+    if not found.is_apart:  # both may have counted the same files
+        by_count = sorted(entries, key=lambda entry: entry.count)
+        entries = list({(each.kind, each.text): each for each in by_count}.values())
+    passed_over = counts[0] + counts[1] if found.is_apart else counts[0] | counts[1]
+    return {"passed_over": dict(sorted(passed_over.items())), "ledger": Ledger(entries)}
+
+
+def _count_rebuilt(found: Difference, unread: dict[int, list[str]]) -> int:
+    keys = {key for of_shard in unread.values() for key in of_shard}
+    if matched := found.matched:
+        keys.update(matched.before["key"].take(pa.array(matched.changed, pa.int64())).to_pylist())
+        keys.difference_update(matched.gone["key"].to_pylist())
+    return len(keys)
+
+
+def _difference(request: Request, folder: DatasetFolder, job: Job) -> Difference:
+    listing, update, tables = request.listing, request.run.update, Difference()
     if isinstance(listing, StreamedListing):
-        found = difference.compare_tables(listing, job)
-        same = not (found.first_changed or found.first_moved or found.first_removed)
+        tables = difference.compare_tables(listing, job)
+        same = not (tables.first_changed or tables.first_moved or tables.first_removed)
         if not update or (same and job.options["limit"] == request.layout.limit):
-            return found
-        unnamed = found.unnamed
-    found = difference.compare_inputs(listing, folder, job, classes, remove=update)
-    return dataclasses.replace(found, unnamed=unnamed or found.unnamed)
+            return tables
+    found = difference.compare_inputs(listing, folder, job, _classes(request, job), remove=update)
+    unnamed = tables.unnamed or found.unnamed
+    return dataclasses.replace(found, unnamed=unnamed, gone_tables=tables.gone_tables)
 
 
 def _check_allowed(found: Difference, same_columns: bool, append: bool, uri: str) -> None:
@@ -155,16 +210,18 @@ def _tables(request: Request, old: Job, found: Difference) -> list[list[Any]]:
     return old.tables + (found.added.tables if found.added else [])
 
 
-def _with_mendable_failures(folder: DatasetFolder, old: Manifest) -> set[int]:
-    """Find the shards with a file that could not be read. Fixing it need not change its time."""
-    found = set()
+def _unread_files(folder: DatasetFolder, old: Manifest) -> dict[int, list[str]]:
+    """Return by shard the keys of the files that could not be read. An update tries them again,
+    because fixing a file need not change its time."""
+    found = {}
     for shard in old.shards:
         if set(shard.failures) & set(MENDABLE):
             failures = folder.read_part(FAILURES, shard.number)
             keys = failures["key"].filter(pc.is_in(failures["reason"], pa.array(MENDABLE)))
             planned = plan.references(folder, old.job, shard.number)
-            if planned["failure_reason"].filter(pc.is_in(planned["key"], keys)).null_count:
-                found.add(shard.number)
+            tried = planned["key"].filter(planned["failure_reason"].is_null())
+            if unread := tried.filter(pc.is_in(tried, keys)).to_pylist():
+                found[shard.number] = unread
     return found
 
 

@@ -28,7 +28,8 @@ def check_recipe(request: Request, old: Job, uri: str) -> None:
     defaults = _defaults(request)
     for name in now | was:
         before, value = (options.get(name, defaults.get(name)) for options in (was, now))
-        if before == value:
+        # A converted dataset has the options of its source, whose defaults are not known here.
+        if before == value or not (name in defaults or (name in was and name in now)):
             continue
         differs = f"{uri} was built with {opt(name)} {_shown(before)}, not {_shown(value)}"
         if name in ("transform", "stages") and before and value and request.version is None:
@@ -44,7 +45,8 @@ def _defaults(request: Request) -> dict[str, Any]:
     """Return what each option counts as where a job lacks it, as JSON would hold it."""
     groups = [*request.groups, *filter(None, [getattr(request.source, "options", None)])]
     fields = (field for group in groups for field in dataclasses.fields(group))
-    return {f.name: list(f.default) if isinstance(f.default, tuple) else f.default for f in fields}
+    found = {f.name: list(f.default) if isinstance(f.default, tuple) else f.default for f in fields}
+    return found | {"stages": None, "where": None}
 
 
 def check_kernel(job: Job, uri: str) -> None:

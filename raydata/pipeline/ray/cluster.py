@@ -16,12 +16,14 @@ from raydata.core.errors import RaydataError, UsageError, one_line
 
 _BACKEND_LOG_LEVEL = "RAY_BACKEND_LOG_LEVEL"
 _QUIET = {"ray": logging.ERROR, "ray.data": logging.CRITICAL}
+_working_folder = ""
 
 
 def connect(address: str | None = None, verbose: bool = False) -> None:
     """Unless connected, join the cluster at `address` or RAY_ADDRESS, or start a local Ray."""
     import ray
 
+    _keep_working_folder()
     if ray.is_initialized():
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
@@ -39,6 +41,20 @@ def connect(address: str | None = None, verbose: bool = False) -> None:
         raise UsageError(f"Cannot join Ray at {address} ({one_line(error)}).") from error
     finally:
         importing.join()
+
+
+def _keep_working_folder() -> None:
+    """Enter the working folder again if Ray has replaced it since the last call.
+
+    Each node unpacks a job's `--working-dir` afresh. Nodes that share a disk do so in one place,
+    which leaves the driver in a deleted folder, where `ray.init` and relative paths fail.
+    """
+    global _working_folder
+    try:
+        _working_folder = os.getcwd()
+    except FileNotFoundError:
+        with contextlib.suppress(OSError):
+            os.chdir(_working_folder)
 
 
 @contextlib.contextmanager
@@ -94,6 +110,8 @@ def check_address(address: str) -> None:
 def session(address: str | None, verbose: bool) -> Iterator[None]:
     """Connect to Ray for one run. A connection that the user made stays as it is."""
     with contextlib.ExitStack() as undo:
+        _keep_working_folder()
+        undo.callback(_keep_working_folder)
         if not is_connected():
             undo.enter_context(_own_connection(address, verbose))
         importlib.import_module("ray.data")  # which sets its logger's level

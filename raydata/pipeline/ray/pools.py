@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import logging
+import math
 import sys
 import threading
 import time
@@ -12,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 import ray
 import ray.data
-from tqdm import tqdm
 
+from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.ray import cluster
 from raydata.pipeline.ray.actors import BuildShards, DecodeShards, RunStage, read_progress
 from raydata.pipeline.workers.runner import Progress, ShardWork, Work
@@ -69,6 +71,7 @@ def _pools(work: ShardWork, shards: int, workers: int | None) -> list[Pool]:
         needs = (0, 1) if stage.takes_any_gpu and gpus else (settings.num_cpus, settings.num_gpus)
         most = min(settings.max_actors or shards, shards if pools else most)
         pools.append(Pool(f"the stage {stage.name}", needs[0] or 0, needs[1], most))
+    pools = _sharing_gpus(pools, int(gpus))
     least = sum(pool.cpus for pool in pools)
     if max(pool.cpus for pool in pools) <= cpus < least:  # else one pool would never get an actor
         share = int(100 * cpus / least) / 100
@@ -76,6 +79,26 @@ def _pools(work: ShardWork, shards: int, workers: int | None) -> list[Pool]:
     room = [have / each for have, each in ((cpus, least), (gpus, pools[0].gpus)) if each]
     first = max(1, int(min([pools[0].most, *room])))
     return [dataclasses.replace(pools[0], first=first), *pools[1:]]
+
+
+def _sharing_gpus(pools: list[Pool], gpus: int) -> list[Pool]:
+    """Let stages share the GPUs that there are, if one of them would never get an actor."""
+    small = sorted((pool.gpus for pool in pools if 0 < pool.gpus <= 1), reverse=True)
+    spare = gpus - int(sum(pool.gpus for pool in pools if pool.gpus > 1))  # Ray splits only one GPU
+    if spare < 1:
+        return pools
+    free = [1.0] * spare
+    for needed in small:
+        free[free.index(max(free))] -= needed
+    if min(free) > -1e-6:
+        return pools
+    share = 100 // math.ceil(len(small) / spare) / 100
+    logging.getLogger("raydata").warning(
+        "The stages want more than the cluster's %d GPU(s), so they share; all their models must "
+        "fit in memory together.",
+        gpus,
+    )
+    return [dataclasses.replace(p, gpus=share) if share < p.gpus <= 1 else p for p in pools]
 
 
 def on_ray(
@@ -143,7 +166,7 @@ def _explaining_waits(work: ShardWork, pools: list[Pool]) -> Iterator[threading.
         while not ended.wait(pause):
             with contextlib.suppress(Exception):  # the run itself reports a lost cluster or store
                 if message := waiting():
-                    tqdm.write(f"raydata: {message}", file=sys.stderr)
+                    ProgressBar.write(f"raydata: {message}", file=sys.stderr)
                 pause = _REMINDER_SECONDS if message else 2 * _FIRST_CHECK_SECONDS
 
     threading.Thread(target=watch, daemon=True).start()
