@@ -71,9 +71,12 @@ class Cluster:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    def add_node(self, cpus=1, wrapper=()):
+    def add_node(self, cpus=1, wrapper=(), gpus=0):
+        """Its GPUs are only logical ones."""
         joining = ["env", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1"]  # else Ray allows one node only
-        return self._start(cpus, [f"--address={self.address}"], [*wrapper, *joining])
+        return self._start(
+            cpus, [f"--address={self.address}", f"--num-gpus={gpus}"], [*wrapper, *joining]
+        )
 
     def remove_node(self):
         """The last one, in good order, so that the head knows of it at once."""

@@ -51,7 +51,9 @@ class Pool:
             enable_true_multi_threading=at_once > 1,
         )
         resources = {"num_cpus": self.cpus, "num_gpus": self.gpus}
-        return {"compute": strategy, "batch_size": None, "batch_format": "pyarrow", **resources}
+        # A block is one row. Ray refuses to leave the batch size open for actors with GPUs.
+        batches = {"batch_size": 1 if self.gpus else None, "batch_format": "pyarrow"}
+        return {"compute": strategy, **batches, **resources}
 
     def fits(self, resources: dict[str, float]) -> bool:
         return self.cpus <= resources.get("CPU", 0) and self.gpus <= resources.get("GPU", 0)

@@ -39,7 +39,7 @@ def cluster():
         yield running
 
 
-@pytest.mark.parametrize("kind", [*sources.TYPES, "stage"])
+@pytest.mark.parametrize("kind", ["videos", "urls", "stage"])  # each has other settings of its pool
 def test_every_node_that_joins_a_head_with_no_cpus_publishes_shards(cluster, site, tmp_path, kind):
     staged, kind = kind == "stage", kind.replace("stage", "images")
     paths, out = list(map(str, sources.made(kind, tmp_path, site, 10))), tmp_path / "out"
