@@ -52,8 +52,7 @@ class Request:
             raise UsageError("version is that of a transform; a Stage takes its own.")
         self.source, self.transform, self.command = source, transform, command
         self.version = version
-        self._kind = decoder_for(source.kind)
-        groups: list[type[Options]] = [*self._kind.option_groups, Layout]
+        groups: list[type[Options]] = [*decoder_for(source.kind).option_groups, Layout]
         groups += [Text] if Pixels in groups else []
         values = {name: value for name, value in values.items() if value is not None}
         source.check_options(values)
@@ -74,7 +73,7 @@ class Request:
         self._own_stages = list(stages)
         self._added = declared_columns(columns or {}, raw=self.options.get("encode") == "raw")
         self.kernel = kernel.VERSION if Pixels in groups and kernel.available() else 0
-        self.decoder = self._decoder(self.kernel)
+        self.decoder = self._decoder(source.kind, self.kernel)
 
     def with_listing_version(self, listing_version: int) -> "Request":
         """Return this request with its sources read as those of an existing dataset were."""
@@ -108,11 +107,11 @@ class Request:
 
     def worker(self, job: Job) -> tuple[Decoder, tuple[Stage, ...]]:
         """Return what builds the shards of `job`. A job begun without the kernel goes on so."""
-        return self._decoder(job.kernel, job.shard_count), self.stages
+        return self._decoder(job.kind, job.kernel, job.shard_count), self.stages
 
-    def _decoder(self, kernel_version: int, shards: int = 0) -> Decoder:
+    def _decoder(self, kind: str, kernel_version: int, shards: int = 0) -> Decoder:
         options = {**self.options, **self.tuning, "kernel": kernel_version, "shards": shards}
-        return self._kind(options, self.source.paths, self.transform, list(self._added))
+        return decoder_for(kind)(options, self.source.paths, self.transform, list(self._added))
 
     @functools.cached_property
     def stages(self) -> tuple[Stage, ...]:
@@ -131,9 +130,9 @@ class Request:
         """This is the job before any input is planned."""
         listing = self.listing
         return Job(
-            kind=self.source.kind,
+            kind=(kind := listing.kind or self.source.kind),
             options={**self.options, **listing.options},
-            columns=self._columns(),
+            columns=self._columns(self._decoder(kind, self.kernel)),
             classes=listing.classes,
             sources=[path.encode(errors="backslashreplace").decode() for path in self.source.paths],
             passed_over=listing.passed_over,
@@ -145,9 +144,9 @@ class Request:
             ledger=listing.ledger,
         )
 
-    def _columns(self) -> Columns:
+    def _columns(self, decoder: Decoder) -> Columns:
         references = labelled(self.listing.schema.empty_table(), []).schema
-        columns = _joined(self.listing.typed(self.decoder.columns(references)), self._added)
+        columns = _joined(self.listing.typed(decoder.columns(references)), self._added)
         if self.options.get("text_encoder") and "caption" not in columns:
             raise UsageError(f"{opt('text_encoder')} needs captions, and the inputs have none.")
         for stage in self.stages:

@@ -101,6 +101,7 @@ def read_images(
     label_type: str | None = None,
     boxes: storage.PathLike | None = None,
     box_frame: str | None = None,
+    box_format: str | None = None,
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:

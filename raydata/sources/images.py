@@ -2,7 +2,7 @@
 
 from raydata.core import storage
 from raydata.core.api import implemented_by
-from raydata.sources.files import archives, suffixes
+from raydata.sources.files import suffixes
 from raydata.sources.files.entries import entries
 from raydata.sources.folders import FolderSource, with_suffix
 from raydata.sources.metadata.inputs import Inputs
@@ -28,6 +28,7 @@ class ImageFolder(FolderSource):
         label_type: Whether labels are a "class", a "number" or "multi". By default, as they look.
         boxes: A COCO JSON file, or a folder of COCO, Pascal VOC or YOLO annotations.
         box_frame: Whether boxes were drawn on a photo as it is "stored", or turned "upright".
+        box_format: Whether a table's `objects.bbox` is "xywh" or "xyxy". "none" stores it as it is.
     """
 
     options: ImageOptions
@@ -48,6 +49,7 @@ class ImageFolder(FolderSource):
         label_type: str | None = None,
         boxes: storage.PathLike | None = None,
         box_frame: str | None = None,
+        box_format: str | None = None,
     ) -> None: ...
 
     @property
@@ -55,5 +57,5 @@ class ImageFolder(FolderSource):
         return "boxes" if self.options.boxes else "images"
 
     def find(self, inputs: Inputs) -> None:
-        files = entries(self.paths, archives.members)
+        files = entries(self.paths, inputs.members_of)
         self.take(inputs, with_suffix(files, suffixes.IMAGES, inputs.pass_over))

@@ -51,7 +51,7 @@ _RESERVED = {
 
 def carried_name(name: str) -> str:
     """Return the name under which a column of the user's is stored."""
-    return f"table_{name}" if name in _RESERVED or name.startswith(PRIVATE) else name
+    return f"table_{name}" if not name or name in _RESERVED or name.startswith(PRIVATE) else name
 
 
 def carried_names(names: Collection[str], taken: Collection[str] = ()) -> dict[str, str]:
@@ -152,6 +152,7 @@ def _indices(lists: pa.ChunkedArray, known: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True, kw_only=True)
 class Listing(ABC):
+    kind: str | None = None  # names the decoder, if the inputs need another than their source's
     classes: list[str] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)
     tables: list[list[Any]] = field(default_factory=list)  # path, size and time of each
@@ -249,6 +250,15 @@ class Source(ABC):
         source = copy.copy(self)
         source.listing_version = listing_version
         return source
+
+    def corrects(self, ledger: Ledger, misreading: str) -> bool:
+        """Say whether to avoid a misreading that listing version 2 had. Ask only where it would
+        make a difference: a dataset of that version keeps it, and its ledger says so."""
+        if self.listing_version > 2:
+            return True
+        text = f"an earlier raydata began this dataset, and {misreading}"
+        ledger.add("earlier_reading", text, remedy="--overwrite builds it again, corrected")
+        return False
 
 
 def given_paths(paths: tuple[Any, ...], noun: str) -> list[Any]:

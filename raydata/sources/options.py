@@ -30,6 +30,14 @@ def _label_type(**rules: Any) -> Any:
     return option(None, text, str, choices=("class", "number", "multi"), **rules)
 
 
+def _box_format(**rules: Any) -> Any:
+    text = (
+        "how a column objects writes its boxes: a corner and a size, or two corners; none stores "
+        "the column as it is (default: xywh)"
+    )
+    return option(None, text, str, choices=("xywh", "xyxy", "none"), **rules)
+
+
 def _group_col() -> Any:
     return _column("a column, such as a patient, that no hashed split cuts")
 
@@ -86,12 +94,15 @@ class ImageOptions(FolderOptions):
         "(default: stored, unless their size shows otherwise; upright for YOLO)",
         choices=("stored", "upright"),
     )
+    box_format: str | None = _box_format(recorded=False)
 
     def _validate(self) -> None:
         super()._validate()
         if self.boxes is None:
-            if self.box_frame:
-                raise UsageError(f"{opt('box_frame')} goes with {opt('boxes')}.")
+            if self.box_frame and not self.box_format:
+                raise UsageError(
+                    f"{opt('box_frame')} goes with {opt('boxes')} or {opt('box_format')}."
+                )
         elif self.label_col or self.label_type or self.class_depth:
             raise UsageError(
                 f"With {opt('boxes')}, the classes are those of the boxes, and of nothing else."

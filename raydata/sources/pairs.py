@@ -7,7 +7,7 @@ from typing import NamedTuple
 from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError, opt
-from raydata.sources.files import archives, suffixes, walk
+from raydata.sources.files import suffixes, walk
 from raydata.sources.files.entries import Entry, entries
 from raydata.sources.folders import FolderSource, with_suffix
 from raydata.sources.metadata.inputs import Inputs, companions, kind_of
@@ -64,10 +64,10 @@ class PairFolders(FolderSource):
     ) -> None: ...
 
     def find(
-        self, inputs: Inputs, members: walk.Members = archives.members, usual: Naming | None = None
+        self, inputs: Inputs, members: walk.Members | None = None, usual: Naming | None = None
     ) -> None:
         """Pair the files. The `usual` naming holds where the user gives no suffix."""
-        images, masks, naming = self._files(inputs, members, usual)
+        images, masks, naming = self._files(inputs, members or inputs.members_of, usual)
         by_name: defaultdict[str, list[Entry]] = defaultdict(list)
         for mask in masks:
             by_name[_name(mask)].append(mask)

@@ -102,12 +102,13 @@ class UrlTable(Source):
 
     def scan(self, layout: Layout) -> StreamedListing:
         tables = self.open_tables(layout)
-        parts = {table.uri: self.part_of(table) for table in tables.values()}
+        by_uri = {table.uri: table for table in tables.values()}
+        parts = {uri: self.part_of(table) for uri, table in by_uri.items()}
         interpreter = Interpreter(
             list(parts.values()), self.options, next(iter(parts)), splits.of_files(parts)
         )
         types, labels = interpreter.arrow_types, self._labels(tables, parts)
-        interpretation = {}
+        ledger, interpretation = Ledger(labels.ledger if labels else ()), {}
         if timed := [part.roles for part in parts.values() if SPAN_COLUMNS.keys() & part.roles]:
             interpretation["spans"] = spans_origin(timed[0])
         if interpreter.split or interpreter.split_of:
@@ -121,6 +122,8 @@ class UrlTable(Source):
         def batches(uri: str) -> Iterator[pa.Table]:
             for rows in interpreter.batches(parts[uri]):
                 yield labels.applied(rows, uri) if labels else rows
+            if self.options.keep_cols is None:
+                ledger.extend(by_uri[uri].ledger)
 
         if labels:
             split = {splits.SPLIT: types.pop(splits.SPLIT)} if interpreter.split_of else {}
@@ -130,7 +133,7 @@ class UrlTable(Source):
             classes=labels.classes if labels else [],
             types=interpreter.types,
             interpretation=interpretation,
-            ledger=Ledger(labels.ledger if labels else ()),
+            ledger=ledger,
         )
 
     def open_tables(self, layout: Layout) -> Tables:

@@ -57,10 +57,10 @@ class VideoFolder(FolderSource):
     ) -> None: ...
 
     def find(self, inputs: Inputs) -> None:
-        pattern, listed = self.options.frame_pattern, list(entries(self.paths, archives.members))
+        pattern, listed = self.options.frame_pattern, list(entries(self.paths, inputs.members_of))
         videos = videos_among(listed, pattern, inputs)
         if shipped := _archives_alone(listed, videos):
-            members = (m for archive in shipped for m in members_of(archive, archives.members))
+            members = (m for archive in shipped for m in members_of(archive, inputs.members_of))
             inputs.passed_over.subtract(walk.suffix(archive.key) for archive in shipped)
             videos |= videos_among(members, pattern, inputs)
         if pattern and not any(videos.values()):

@@ -18,9 +18,9 @@ from raydata.store.formats.base import ShardSpec
 from raydata.store.migrations import version_1_columns
 
 FORMAT_VERSION = 2
-# How sources are read. Under reading 1, a class is the first folder or a cell's text, a table has
-# its first file's columns, and there are no splits. A dataset keeps the reading that began it.
-LISTING_VERSION = 2
+# How sources are listed. A dataset keeps the version that began it, so that its rows never shift:
+# see `sources/version_1.py` for the first, and `Source.corrects` for what the third changed.
+LISTING_VERSION = 3
 _STORED_AS = {"listing_version": "reading", "interpretation": "understood"}
 
 

@@ -8,12 +8,13 @@ from support.checks import manifest
 from support.layouts import JPEG, archive, embedded, files, run, values
 from support.pictures import put
 
+import raydata
 from raydata.sources.listing import Source
 
 
 @pytest.fixture
 def released(monkeypatch, capsys, tmp_path):
-    """Runs a command under reading 1, and then drops the fields that version 1 did not have."""
+    """Runs a command under listing version 1, and drops the fields that it did not have."""
     monkeypatch.chdir(tmp_path)
 
     def build(command):
@@ -72,3 +73,65 @@ def test_tables_keep_the_columns_of_their_first_file(released, tmp_path, capsys)
     run(capsys, *words, "--append")
     assert values("out", "label") == {"000000000": 0, "000000001": 1}
     assert "caption" not in manifest(tmp_path / "out")["columns"]
+
+
+VOC = "<annotation><object><name>a</name><bndbox>{}</bndbox></object></annotation>".format(
+    "<xmin>5</xmin><ymin>5</ymin><xmax>9</xmax><ymax>9</ymax>"
+)
+YOLO = {"images/0.jpg": JPEG, "images/1.jpg": JPEG, "labels/0.txt": "2 .5 .5 .2 .2"}
+# A command, its files, a column, and that column's first value under version 2 and today.
+CORRECTED = {
+    "parts": (
+        "images *.zip",
+        {"part0.zip": {"dog/0.jpg": None}, "part1.zip": {"cat/1.jpg": None}},
+        ("label", 0, 1),
+    ),
+    "views": (
+        "images 0.tar",
+        {"0.tar": {"0.left.jpg": None, "0.cls": "3", "1.jpg": None, "1.cls": "1"}},
+        ("label", -1, 3),
+    ),
+    "voc": (
+        "images in --boxes in",
+        {"in/0.jpg": JPEG, "in/0.xml": VOC},
+        ("boxes", [[5, 5, 9, 9]], [[4, 4, 9, 9]]),
+    ),
+    "names": (
+        "images images --boxes data.yaml",
+        {**YOLO, "data.yaml": "names: [a, a, b]"},
+        ("box_labels", [1], [2]),
+    ),
+    "objects": (
+        "images in",
+        {
+            "in/0.jpg": JPEG,
+            "in/metadata.jsonl": '{"file_name": "0.jpg", "objects": {"bbox": [[2, 2, 4, 4]]}}',
+        },
+        ("boxes", None, [[2, 2, 6, 6]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORRECTED)
+def test_version_2_keeps_its_misreading_and_says_how_to_correct_it(
+    name, tmp_path, monkeypatch, capsys, caplog
+):
+    command, contents, (column, before, now) = CORRECTED[name]
+    monkeypatch.chdir(tmp_path)
+    for path, content in contents.items():
+        (archive if isinstance(content, dict) else put)(tmp_path / path, content)
+    words = [*command.split(), "--out", "out", "--fit", "none"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "listing_version", 2)
+        run(capsys, *words)
+    caplog.clear()
+    printed = run(capsys, *words)
+    assert "nothing to do" in printed and "--overwrite builds it again" in printed + caplog.text
+    assert _first(column) == before
+    assert "earlier raydata" not in run(capsys, *words, "--overwrite")
+    assert _first(column) == now
+
+
+def _first(column):
+    value = raydata.open_dataset("out")[0].get(column)
+    return value.tolist() if hasattr(value, "tolist") else value

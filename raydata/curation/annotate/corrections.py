@@ -33,6 +33,7 @@ from raydata.store.scan import read_columns
 
 _EXAMPLES = 5
 _URL_KEY_DIGITS = 9
+_NO_LABEL = ("-1", "-1.0", ("-1",))  # as readers give a row that has none
 _LABEL_TYPES = {Label: "class", LabelSet: "multi", Number: "number"}
 
 
@@ -90,15 +91,20 @@ class Corrections:
         used = pc.is_in(keys, known)  # the other rows decide no type, and add no class
         keys = keys.filter(used)
         for name, header in self._headers.items():
-            kind, values, classes = self._typed(columns, name, self._table[header].filter(used))
+            column = self._table[header].filter(used)
+            kind, values, classes = self._typed(columns, name, column)
             is_new_text = kind == Value(pa.string()) and name not in columns.manifest.job.columns
             if is_new_text and self._file.is_text:
                 for odd in numbers.odd_cells(self._file.as_numbers(values))[:1]:
                     joined.not_numbers[name] = odd.as_py()
-            given, values = keys.filter(values.is_valid()), values.drop_null()
+            says = values.is_valid()
+            if isinstance(kind, Label | LabelSet):
+                says = pc.or_(says, pa.array(as_cell(c) in _NO_LABEL for c in column.to_pylist()))
+            given, values = keys.filter(says), values.filter(says)
             self._check_agree(name, given, values)
-            values = values.take(pc.coalesce(pc.index_in(rows, given), pc.index_in(inputs, given)))
-            joined.changed[name] = _put(columns, name, kind, values, classes)
+            places = pc.coalesce(pc.index_in(rows, given), pc.index_in(inputs, given))
+            values, is_given = values.take(places), np.array(places.is_valid())
+            joined.changed[name] = _put(columns, name, kind, values, is_given, classes)
             joined.new_classes += classes
         return joined
 
@@ -212,10 +218,15 @@ class Corrections:
 
 
 def _put(
-    columns: ColumnChange, name: str, kind: ColumnType, values: pa.ChunkedArray, classes: list[str]
+    columns: ColumnChange,
+    name: str,
+    kind: ColumnType,
+    values: pa.ChunkedArray,
+    given: np.ndarray,
+    classes: list[str],
 ) -> int:
     """Write the values that differ from the dataset's, and return how many they are."""
-    now, given = columns.manifest, np.array(values.is_valid())
+    now = columns.manifest
     if name in now.job.spec.small:
         rows = np.flatnonzero(given)
         held = _whole(columns, name).take(rows).cast(kind.arrow_type)
@@ -243,7 +254,8 @@ def _differ(first: pa.ChunkedArray, second: pa.ChunkedArray) -> np.ndarray:
     if pa.types.is_nested(first.type) or isinstance(first.type, pa.BaseExtensionType):
         pairs = zip(first.to_pylist(), second.to_pylist(), strict=True)
         return np.array([one != other for one, other in pairs], bool)
-    return np.asarray(pc.not_equal(first, second).fill_null(True), bool)
+    one_is_null = pc.xor(first.is_null(), second.is_null())
+    return np.asarray(pc.coalesce(pc.not_equal(first, second), one_is_null), bool)
 
 
 def _fits(texts: pa.ChunkedArray, kind: pa.DataType) -> bool:

@@ -1,8 +1,9 @@
-"""List the members of tar and zip files, each with the place at which it can be read."""
+"""This module lists the members of tar and zip files, with the places at which they lie."""
 
 import posixpath
 import tarfile
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 
 from raydata.core import storage
@@ -18,8 +19,11 @@ def is_archive(name: str) -> bool:
     return name.lower().endswith((".tar", ".zip", *_COMPRESSED))
 
 
-def members(source: str, all_links: bool = True) -> Iterator[tuple[str, int, str]]:
-    """Each file's name, size and `inside` place. Of two with one name, the later counts.
+def members(
+    source: str, all_links: bool = True, hidden: list[str] | None = None
+) -> Iterator[tuple[str, int, str]]:
+    """Yield each file's name, size and `inside` place. Of two with one name the later counts, and
+    the name is added to `hidden`.
 
     Without `all_links`, a link to a later member is an empty file, as it was in format version 1.
     """
@@ -29,10 +33,12 @@ def members(source: str, all_links: bool = True) -> Iterator[tuple[str, int, str
             "decompress it to a plain .tar first."
         )
     try:
-        found = dict(_zip(source) if source.lower().endswith(".zip") else _tar(source, all_links))
+        found = list(_zip(source) if source.lower().endswith(".zip") else _tar(source, all_links))
     except (tarfile.TarError, zipfile.BadZipFile) as error:
         raise UsageError(f"{source} is a damaged archive ({one_line(error)}).") from error
-    for name, (size, inside) in found.items():
+    if hidden is not None:
+        hidden += (Counter(name for name, _ in found) - Counter(dict(found).keys())).elements()
+    for name, (size, inside) in dict(found).items():
         clean = posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
         yield storage.printable(clean), size, inside
 
@@ -55,6 +61,8 @@ def _tar(source: str, all_links: bool) -> Iterator[tuple[str, Place]]:
         for member in archive:
             links.pop(member.name, None)
             if member.isfile():
+                if member.name in places:
+                    yield member.name, places[member.name]
                 places[member.name] = member.size, _range(member.offset_data)
             elif member.islnk() or member.issym():
                 base = posixpath.dirname(member.name) if member.issym() else ""
@@ -71,7 +79,7 @@ def _tar(source: str, all_links: bool) -> Iterator[tuple[str, Place]]:
 
 
 def _followed(links: dict[str, str], places: dict[str, Place]) -> dict[str, Place]:
-    """The place at the end of each chain of links. A link to a folder stands for its files."""
+    """Return the place at the end of each chain of links. One to a folder stands for its files."""
     names = {posixpath.normpath(name): name for name in places}
     found: dict[str, Place] = {}
     for link, target in links.items():

@@ -17,7 +17,7 @@ from raydata.sources.tables import cells, numbers
 from raydata.sources.tables.cells import PROBLEM, cell_text
 from raydata.sources.tables.interpret import Interpreter, Part, finished, spans_origin
 from raydata.sources.tables.labels import Labels, as_cell
-from raydata.sources.tables.read import Table, find_column, no_column
+from raydata.sources.tables.read import Table, find_column, no_column, plain_name
 from raydata.sources.tables.roles import CAPTION, END, LABEL, PATH, SPAN_COLUMNS, START, find_roles
 
 _BOXED = "PredictionString"  # ImageNet on Kaggle: "n01440764 x1 y1 x2 y2", for each object
@@ -72,6 +72,7 @@ class Description:
             own = {
                 name: numbers.if_plain(texts, file.as_numbers(texts)) for name, texts in own.items()
             }
+        self._note_odd_cells(own, where, file)
         further = {name: f"={name}" for name in own}
         held = pa.table({**columns, **{further[n]: own[n] for n in own}, PROBLEM: table[PROBLEM]})
 
@@ -82,19 +83,39 @@ class Description:
         self._seen |= dict.fromkeys(names)
         self.roles = roles | self.roles
 
+    def _note_odd_cells(
+        self, own: Mapping[str, cells.Column], where: str, file: Table | None
+    ) -> None:
+        ledger, table = self._inputs.ledger, where.rpartition("/")[2]
+        for name, column in own.items():
+            if column.type == pa.string():
+                odd = numbers.odd_cells(
+                    file.as_numbers(column) if file and file.is_text else column
+                )
+                if len(odd):
+                    text = f"the column {name} of {table} is stored as text, for cells that are no"
+                    shown = [f"{cell!r:.40}" for cell in odd[:3].to_pylist()]
+                    ledger.add("numbers_as_text", f"{text} numbers", shown, count=len(odd))
+        if file:
+            ledger.extend(file.ledger)
+
     @cached_property
     def _interpreter(self) -> Interpreter:
         for role, named in self._named.items():
             if named and role not in self.roles:
                 raise no_column(self.where, named, list(self._seen))
+        inputs, spellings = self._inputs, {name for part in self._parts for name in part.further}
+        misreading = "kept apart the columns that its tables spell in different ways"
+        any_case = len(set(map(plain_name, spellings))) < len(spellings) and len(self._parts) > 1
+        taken = [name for name in inputs.types if name != SPLIT]
         return Interpreter(
             self._parts,
             self._inputs.options,
             self.where,
             self._split_of,
-            reserved=BOX_TYPES if self._has_boxes else (),
+            reserved=[*BOX_TYPES, *taken] if self._has_boxes else taken,
             have_splits=SPLIT in self._inputs.types,
-            any_case=False,
+            any_case=any_case and inputs.corrects(misreading),
             streamed=False,
         )
 

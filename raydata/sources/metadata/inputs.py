@@ -1,7 +1,8 @@
 """`Inputs` is a listing of files while the metadata layouts add to it."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.columns import SplitName, Value
+from raydata.core import storage
 from raydata.core.errors import UsageError
 from raydata.core.ledger import Ledger
-from raydata.sources.files import walk
+from raydata.sources.files import archives, walk
 from raydata.sources.files.entries import Entry, Folder
 from raydata.sources.listing import BOX_NAMES, CLASS_NAMES, REFERENCE, FileListing, Source
 from raydata.sources.metadata.classes import class_map, class_numbers
@@ -39,10 +41,13 @@ class Inputs:
     folders: list[Folder] = field(default_factory=list)
     folder_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     others: dict[str, walk.ListedFile] = field(default_factory=dict)  # with those suffixes, by key
+    members: list[str] = field(default_factory=list)  # the keys of all the other files in tars
+    samples: dict[str, str] = field(default_factory=dict)  # by key, where that is not its stem
     passed_over: Counter[str] = field(default_factory=Counter)
     class_depth: int | None = None  # where the source knows it, unless the user gives another
     classes: list[str] = field(default_factory=list)  # if empty, those in use, sorted
     types: dict[str, Value] = field(default_factory=dict)  # of the columns of splits and groups
+    kind: str | None = None  # as in `Listing`
     has_table: bool = False  # only one layout of tables describes the inputs
     interpretation: dict[str, str] = field(default_factory=dict)  # for the summary
     ledger: Ledger = field(default_factory=Ledger)
@@ -52,6 +57,21 @@ class Inputs:
         self.passed_over[kind := kind_of(entry.key)] += 1
         if kind in self.describing:
             self.others[entry.key] = entry.file
+        if entry.file.is_in_tar:
+            self.members.append(entry.key)
+        elif entry.file.problem and not walk.suffix(entry.key):  # perhaps a folder of a class
+            self.ledger.add("broken_links", "links that lead to no file or folder", [entry.key])
+
+    def members_of(self, archive: str) -> Iterator[tuple[str, int, str]]:
+        """List an archive, as `archives.members` does."""
+        hidden: list[str] = []
+        yield from archives.members(archive, hidden=hidden)
+        if hidden:
+            text = "members of archives, left out for a later one of the same name"
+            self.ledger.add("members_repeated", text, list(map(storage.printable, hidden)))
+
+    def corrects(self, misreading: str) -> bool:
+        return self.source.corrects(self.ledger, misreading)
 
     def take(self, entries: Iterable[Entry]) -> None:
         """Make these files the inputs."""
@@ -112,7 +132,10 @@ class Inputs:
             for key, file in self.others.items()
             if walk.suffix(key) == suffix and not file.problem
         }
-        keys = [stems.get(k) or stems.get(walk.stem(k)) for k in self.keys] if stems else []
+        keys = [
+            stems.get(key) or stems.get(walk.stem(key)) or stems.get(self.samples.get(key, ""))
+            for key in (self.keys if stems else ())
+        ]
         return keys if any(keys) else []
 
     def use(self, keys: list[str | None]) -> list[walk.ListedFile | None]:
@@ -121,15 +144,34 @@ class Inputs:
         self.passed_over.subtract(map(kind_of, files))
         return [files[key] if key else None for key in keys]
 
+    def use_sidecars(self, suffix: str, keys: list[str | None]) -> list[walk.ListedFile | None]:
+        """Use the files that `beside` gave, and record the inputs and files without a partner."""
+        files, own = self.use(keys), self.keys
+        if lacking := [key for key, file in zip(own, files, strict=True) if not file]:
+            self.ledger.add(
+                "sidecars_missing", f"inputs with no {suffix} file, unlike others", lacking
+            )
+        folders = {key.rpartition("/")[0] for key in keys if key}
+        strays = [
+            k for k in self.others if walk.suffix(k) == suffix and k.rpartition("/")[0] in folders
+        ]
+        if strays:
+            self.ledger.add("sidecars_unmatched", f"{suffix} files named like no input", strays)
+        return files
+
     def listing(self) -> FileListing:
         columns = [self.table["class_name"]]
         for name in {CLASS_NAMES, BOX_NAMES}.intersection(self.table.column_names):
             columns.append(pc.list_flatten(self.table[name]))
         used = sorted({n for column in columns for n in pc.unique(column).drop_null().to_pylist()})
+        classes = class_map(self.options.classes, used)
+        if classes is None:
+            _note_order(classes := list(dict.fromkeys(self.classes + used)), self.ledger)
         return FileListing(
+            kind=self.kind,
             table=self.table,
             list_file=(self.options.list or [None])[-1],
-            classes=class_map(self.options.classes, used) or [*dict.fromkeys(self.classes + used)],
+            classes=classes,
             passed_over={kind: n for kind, n in sorted(self.passed_over.items()) if n},
             options=self.options.recorded(),
             types=self.types,
@@ -143,8 +185,28 @@ def kind_of(key: str) -> str:
     return walk.suffix(key) or "no extension"
 
 
+def sample_key(key: str) -> str:
+    """Return a tar member's key as WebDataset has it: up to the first dot of its name."""
+    folder, slash, name = key.rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
 def companions(files: list[walk.ListedFile | None]) -> pa.Array:
     return pa.array([file and file.place for file in files], COMPANION)
+
+
+def _note_order(classes: list[str], ledger: Ledger) -> None:
+    """Classes are sorted as text, which surprises whoever has numbered them."""
+    parts = [re.fullmatch(r"(\D*)(\d{1,9})", name) for name in classes]
+    numbers = [int(found[2]) for found in parts if found]
+    if len(numbers) < len(classes) or len({found[1] for found in parts if found}) != 1:
+        return
+    is_plain = all(name == str(number) for name, number in zip(classes, numbers, strict=True))
+    wanted = list(range(len(numbers))) if is_plain else sorted(numbers)
+    if numbers != wanted and classes == sorted(classes):
+        label = next(at for at, number in enumerate(numbers) if number != wanted[at])
+        text = f"classes are numbered in their order as text, so {classes[label]} has the label"
+        ledger.add("class_order", f"{text} {label}", remedy="--classes fixes another order")
 
 
 def _batch(rows: list[tuple[Any, ...]]) -> pa.RecordBatch:

@@ -20,5 +20,7 @@ def if_plain(column: pa.ChunkedArray, tidied: pa.ChunkedArray) -> pa.ChunkedArra
 def odd_cells(tidied: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return the cells that are no numbers, in a column of which at least half is numbers."""
     texts = tidied.filter(pc.not_equal(tidied, ""))
-    odd = texts.filter(pc.invert(pc.match_substring_regex(texts, r"^[-+]?\d+(\.\d+)?$")))
+    odd = texts.filter(
+        pc.invert(pc.match_substring_regex(texts, r"^[-+]?\d+(\.\d+)?([eE][-+]?\d+)?$"))
+    )
     return odd if 2 * len(odd) <= len(texts) else odd[:0]

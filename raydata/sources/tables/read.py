@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from raydata.core import storage
 from raydata.core.errors import UsageError, one_line
+from raydata.core.ledger import Ledger
 from raydata.sources.files import walk
 from raydata.sources.files.suffixes import is_media
 from raydata.sources.tables import cells, delimited, json_rows
@@ -32,7 +33,7 @@ def format_of(uri: str) -> str:
     return walk.suffix(uri[:-3] if uri.lower().endswith(".gz") else uri)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
@@ -41,7 +42,7 @@ def find_column(names: Sequence[str], wanted: Iterable[str]) -> str | None:
     for name in wanted:
         if name in names:
             return name
-        matches = [other for other in names if _plain(other) == _plain(name)]
+        matches = [other for other in names if plain_name(other) == plain_name(name)]
         if len(matches) > 1:
             raise UsageError(f"Both {matches[0]!r} and {matches[1]!r} could be the column {name}.")
         if matches:
@@ -81,6 +82,7 @@ class Table:
         kind = format_of(uri)
         self.is_parquet = kind in (".parquet", ".pq")
         self._dialect: delimited.Dialect | None = None
+        self.ledger = Ledger()  # gains the columns that reading its rows shows to be left out
         if self.is_parquet:
             self.schema = self._parquet().schema_arrow
         elif kind in (".json", ".jsonl", ".ndjson"):
@@ -156,7 +158,11 @@ class Table:
     def _text_batches(self, dialect: delimited.Dialect, columns: list[str]) -> Iterator[pa.Table]:
         rows = delimited.rows(self.uri, dialect)
         places = {name: dialect.names.index(name) for name in columns}
+        nameless = [at for at, name in enumerate(dialect.names) if not name]
         while batch := list(itertools.islice(rows, _BATCH)):
+            for at in nameless:  # a first one of numbers is pandas' count of the rows
+                if any(row[at].strip() and (at or not row[at].isdigit()) for row, _ in batch):
+                    self._left_out(f"column {at + 1} of {self.uri} has no name")
             values = {name: [row[at] for row, _ in batch] for name, at in places.items()}
             texts = {**values, PROBLEM: [problem for _, problem in batch]}
             yield pa.table({name: pa.array(text, pa.string()) for name, text in texts.items()})
@@ -192,7 +198,13 @@ class Table:
 
     def _json_batches(self, columns: list[str]) -> Iterator[pa.Table]:
         schema = pa.schema(map(self.schema.field, columns))
-        return (table_of_rows(rows, schema, self.uri) for rows in self._json_rows())
+        for rows in self._json_rows():
+            for name in set().union(*rows).difference(self.schema.names, [PROBLEM]):
+                self._left_out(f"the field {name!a} of {self.uri} is not in its first rows")
+            yield table_of_rows(rows, schema, self.uri)
+
+    def _left_out(self, why: str) -> None:
+        self.ledger.add("columns_dropped", f"{why}, so it was left out")
 
 
 def schema_of_rows(rows: Sequence[dict[str, Any]]) -> pa.Schema:

@@ -1,4 +1,4 @@
-"""Find each image's annotation, and put its objects into its reference.
+"""This module finds each image's annotation, and puts its objects into its reference.
 
 The plan then holds every box. So a decoder reads no annotation file, and an edit of one costs
 only the shards whose boxes differ.
@@ -9,30 +9,24 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydata.columns.boxes import BOX_CROWD, BOX_DIFFICULT
 from raydata.core.errors import UsageError, opt
 from raydata.sources import splits
 from raydata.sources.files import archives, contents, walk
-from raydata.sources.listing import BOX_CORNERS, BOX_FRAME, BOX_NAMES, GIVEN_BY
 from raydata.sources.metadata import lookup
-from raydata.sources.metadata.boxes import coco, voc, yolo
+from raydata.sources.metadata.boxes import annotation, coco, ultralytics, voc, yolo
 from raydata.sources.metadata.boxes.annotation import Annotation
 from raydata.sources.metadata.inputs import Inputs
 
 # Folders whose names differ between an image's path and its annotation's.
 _KINDS = {"images", "imgs", "jpegimages", "labels", "annotations"}
-_FRAME = pa.struct(
-    {"width": pa.int32(), "height": pa.int32(), "relative": pa.bool_(), "frame": pa.string()}
-)
 
 
 @dataclass(frozen=True)
 class AnnotationFiles:
-    """What `--boxes` names."""
+    """These are the files that `--boxes` names."""
 
     uri: str
     folder: str
@@ -50,9 +44,11 @@ class AnnotatedInputs:
 
 def apply_boxes(inputs: Inputs, uri: str, frame: str | None) -> None:
     names = inputs.class_numbers
-    if walk.suffix(uri) in (".yaml", ".yml"):  # Ultralytics' file stands for its folder
-        names = names or yolo.read_names(walk.ListedFile(uri, uri, None, None))
-        uri = uri.rpartition("/")[0]
+    if walk.suffix(uri) in yolo.YAML:
+        file = walk.ListedFile(uri, uri, None, None)
+        names, uri = names or yolo.read_names(file), _apply_yaml(inputs, file)
+    elif beside := yolo.yaml_in(uri):
+        _apply_yaml(inputs, beside)
     root = walk.root(uri, archives.members)
     given = AnnotationFiles(uri, root.folder, sorted(root.files, key=lambda file: file.name), names)
     inputs.drop_labels()
@@ -69,36 +65,42 @@ def apply_boxes(inputs: Inputs, uri: str, frame: str | None) -> None:
     inputs.interpretation["boxes"] = f"{found.origin}; drawn on {how} (--box-frame)"
 
 
-def _store(inputs: Inputs, found: AnnotatedInputs, frame: str | None) -> None:
-    each = [annotation or Annotation("") for annotation in found.annotations]
-    lists = [[] if annotation.problem else annotation.boxes for annotation in each]
-    ends = pa.array(np.cumsum([0, *map(len, lists)]), pa.int32())
-    corners, names, crowd, difficult = (
-        [box[n] for some in lists for box in some] for n in range(4)
+def _apply_yaml(inputs: Inputs, file: walk.ListedFile) -> str:
+    """Apply the splits of Ultralytics' file, and return the folder that holds its labels."""
+    folder, _, name = file.source.rpartition("/")
+    document = yolo.read_yaml(file)
+    if not document.get("train"):
+        return folder
+    dataset = ultralytics.locate(file.source, document)
+    ultralytics.apply_splits(inputs, dataset, name)
+    is_below = f"{dataset.root}/".startswith(f"{folder}/")
+    return (
+        folder if is_below or not inputs.corrects(f"ignored the path in {name}") else dataset.root
     )
-    flat = pa.array(np.array(corners, np.float64).reshape(-1))
-    for name, values in {
-        BOX_NAMES: pa.array(names, pa.string()),
-        BOX_CROWD: pa.array(crowd, pa.bool_()),
-        BOX_DIFFICULT: pa.array(difficult, pa.bool_()),
-    }.items():
-        inputs.set(name, pa.ListArray.from_arrays(ends, values))
-    four_each = pa.array(4 * ends.to_numpy(), pa.int32())
-    inputs.set(BOX_CORNERS, pa.ListArray.from_arrays(four_each, flat))
-    frames = [(*(annotation.size or (0, 0)), found.relative, frame or "") for annotation in each]
-    inputs.set(BOX_FRAME, pa.array(frames, _FRAME))
-    inputs.set(GIVEN_BY, pa.array([annotation.file or None for annotation in each], pa.string()))
-    inputs.fail("bad_annotation", [a.problem and f"{a.file}: {a.problem}" for a in each])
+
+
+def _store(inputs: Inputs, found: AnnotatedInputs, frame: str | None) -> None:
+    each = [one or Annotation("") for one in found.annotations]
+    flat = [a for a in each if any(c[0] == c[2] or c[1] == c[3] for c, *_ in a.boxes)]
+    if flat and not inputs.corrects("failed each image that has a box with no area"):
+        for one in flat:
+            one.problem = one.problem or "a box has no area"
+    for name, values in annotation.columns(each, found.relative, frame).items():
+        inputs.set(name, values)
+    inputs.fail("bad_annotation", annotation.problems(each))
     inputs.table = lookup.numbered(inputs.table)
 
 
 def _voc(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
-    annotations = _per_image(inputs, given, ".xml", voc.parse)
-    if not any(annotations):
+    if not any(_matches(inputs, given, ".xml")):
         return None
+    first = int(inputs.corrects("counted Pascal VOC's pixels from 0, and not from 1"))
+    annotations = _per_image(inputs, given, ".xml", lambda text, at: voc.parse(text, at, first))
     missing = f"{given.uri} has no .xml file for it"
     inputs.fail("missing_annotation", [None if found else missing for found in annotations])
-    return AnnotatedInputs("Pascal VOC's .xml files", annotations, [])
+    return AnnotatedInputs(
+        f"Pascal VOC's .xml files, whose pixels count from {first}", annotations, []
+    )
 
 
 def _yolo(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
@@ -107,6 +109,7 @@ def _yolo(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
     names, origin = given.names, None
     if not names:
         names, origin = yolo.find_names(given.folder, given.files)
+    names = _distinct(inputs, names)
     annotations = _per_image(inputs, given, ".txt", lambda text, at: yolo.parse(text, at, names))
     numbers = (int(box.class_name) for each in annotations if each for box in each.boxes)
     classes = list(names.values()) if names else list(map(str, range(max(numbers, default=-1) + 1)))
@@ -116,8 +119,21 @@ def _yolo(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
     return AnnotatedInputs(text, annotations, list(dict.fromkeys(classes)), relative=True)
 
 
+def _distinct(inputs: Inputs, names: Mapping[str, str]) -> Mapping[str, str]:
+    """Give a name that stands for several numbers a class for each, so that none shifts."""
+    firsts = {name: number for number, name in reversed(list(names.items()))}
+    again = {
+        number: f"{name} ({number})" for number, name in names.items() if firsts[name] != number
+    }
+    if not again or not inputs.corrects("merged the classes of one name, which shifted the others"):
+        return names
+    text = "classes that repeat a name, and got their number after it"
+    inputs.ledger.add("class_names", text, again.values(), remedy="--classes gives other names")
+    return {**names, **again}
+
+
 def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
-    """Of COCO's own folder, the instances, and of those the ones for these images."""
+    """Of COCO's own folder this reads the instances, and of those the ones for these images."""
     uris = [
         f.source
         for f in given.files
@@ -139,11 +155,9 @@ def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
         if named["size"].null_count < len(named):
             _check_apart(chosen, uri, named)
             chosen[uri] = named
-            annotations += [annotation for _, annotation in document.images]
+            annotations += [one for _, one in document.images]
             classes += document.classes
-            if document.strays:
-                text = f"annotations in {uri} are of no image"
-                inputs.ledger.add("stray_annotations", text, count=document.strays)
+            inputs.ledger.extend(document.ledger)
     if not chosen:
         if first:
             raise UsageError(f"No annotated image was found in the sources, such as {first}.")
@@ -153,7 +167,7 @@ def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
         set(files["key"].to_pylist()) - set(inputs.keys)
     )
     if of_files := splits.of_files(chosen):
-        names = pa.array([of_files[annotation.file] for annotation in annotations])
+        names = pa.array([of_files[one.file] for one in annotations])
         inputs.set_splits(names, "the names of the annotation files")
     shown = ", ".join(dict.fromkeys(uri.rpartition("/")[2] for uri in chosen))
     return AnnotatedInputs(f"COCO's JSON in {shown}", annotations, list(dict.fromkeys(classes)))
@@ -177,7 +191,7 @@ def _path(name: str) -> tuple[str, ...]:
 
 
 def _matches(inputs: Inputs, given: AnnotationFiles, suffix: str) -> list[walk.ListedFile | None]:
-    """For each image, the file whose path below --boxes is the longest end of the image's own."""
+    """Return for each image the file whose path below --boxes is the longest end of its own."""
     files = [file for file in given.files if walk.suffix(file.name) == suffix]
     by_path = {_path(f.name): f for f in files if not yolo.is_names_file(f.name)}
     if not by_path:
@@ -205,7 +219,13 @@ def _per_image(
     parsed = {file: parse(content, contents.path_of(file)) for file, content in read}
     shared = [f and uses[f] > 1 and f"several images fit {contents.path_of(f)}" for f in matches]
     inputs.fail("ambiguous", [message or None for message in shared])
-    places = {file.place for file in uses}
+    places, folders = {file.place for file in uses}, {f.name.rpartition("/")[0] for f in uses}
+    beside = (f for f in given.files if f.name.rpartition("/")[0] in folders and f not in uses)
+    strays = [
+        f.name for f in beside if walk.suffix(f.name) == suffix and not yolo.is_names_file(f.name)
+    ]
+    if strays:
+        inputs.ledger.add("sidecars_unmatched", f"{suffix} files named like no input", strays)
     inputs.use([key for key, file in inputs.others.items() if file.place in places])
     if suffix == ".xml":
         inputs.passed_over[suffix] = max(0, inputs.passed_over[suffix] - len(uses))

@@ -1,9 +1,11 @@
-"""COCO JSON: one file for many images, with boxes as left, top, width and height."""
+"""COCO has one JSON file for many images, with boxes as left, top, width and height."""
 
 import json
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from raydata.core.errors import UsageError
+from raydata.core.ledger import Ledger
 from raydata.sources.files.text import read_text
 from raydata.sources.metadata.boxes.annotation import Annotation, Box, corners, is_set, size_of
 from raydata.sources.tables.cells import cell_text
@@ -12,7 +14,7 @@ from raydata.sources.tables.cells import cell_text
 class Coco(NamedTuple):
     images: list[tuple[str, Annotation]]  # by file name
     classes: list[str]  # in the order of their ids
-    strays: int  # annotations of images that the file does not list
+    ledger: Ledger
 
 
 class _Object(NamedTuple):
@@ -22,6 +24,8 @@ class _Object(NamedTuple):
     bbox: Any
     crowd: bool
     difficult: bool
+    has_outline: bool
+    has_keypoints: bool
 
 
 def _slim(value: dict[str, Any]) -> Any:
@@ -29,12 +33,14 @@ def _slim(value: dict[str, Any]) -> Any:
     if "image_id" not in value or "file_name" in value:
         return value
     ids = value.get("id"), value["image_id"], value.get("category_id")
-    flags = value.get("iscrowd"), value.get("difficult")
-    return _Object(*ids, value.get("bbox"), *(bool(flag) and is_set(flag) for flag in flags))
+    crowd, difficult, points = value.get("iscrowd"), value.get("difficult"), value.get("keypoints")
+    flags = bool(crowd) and is_set(crowd), bool(difficult) and is_set(difficult)
+    more = bool(value.get("segmentation")), isinstance(points, list) and any(points)
+    return _Object(*ids, value.get("bbox"), *flags, *more)
 
 
 def read(uri: str) -> Coco | None:
-    """None for JSON of another kind, such as COCO's captions."""
+    """Return None for JSON of another kind, such as COCO's captions."""
     try:
         document = json.loads(read_text(uri), object_hook=_slim)
     except (json.JSONDecodeError, RecursionError) as error:
@@ -61,19 +67,37 @@ def read(uri: str) -> Coco | None:
         if image_id in by_id:
             by_id[image_id].problem = f"several images have the id {image_id}"
         by_id.setdefault(image_id, Annotation(uri, size=size))
-    strays = 0
+    lost: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # an image for each loss
+    files, name = {image_id: file for image_id, file, _ in images}, uri.rpartition("/")[2]
     for found in document.get("annotations") or ():
-        annotation = by_id.get(_id(found.image_id)) if isinstance(found, _Object) else None
-        if annotation is None:
-            strays += 1
+        if isinstance(found, dict) and isinstance(segments := found.get("segments_info"), list):
+            image = files.get(_id(found.get("image_id")), str(found.get("file_name")))
+            lost["segments_dropped", f"panoptic segments in {name}, left out"] += [image] * len(
+                segments
+            )
             continue
+        image_id = _id(found.image_id) if isinstance(found, _Object) else "none"
+        if not isinstance(found, _Object) or (annotation := by_id.get(image_id)) is None:
+            lost["stray_annotations", f"annotations in {name} of no image"].append(f"id {image_id}")
+            continue
+        if found.has_outline:
+            lost["outlines_dropped", "outlines of objects, left out"].append(files[image_id])
+        if found.has_keypoints:
+            lost["keypoints_dropped", "objects' keypoints, left out"].append(files[image_id])
         try:
             annotation.boxes.append(_box(found, names))
         except ValueError as error:
             annotation.problem = annotation.problem or f"annotation {found.id}: {error}"
     order = sorted(names, key=lambda number: (isinstance(number, str), number))
     classes = list(dict.fromkeys(names[number] for number in order))
-    return Coco([(name, by_id[image_id]) for image_id, name, _ in images], classes, strays)
+    if len(classes) < len(names):
+        twice = (Counter(names.values()) - Counter(classes)).elements()
+        lost["class_names", "categories merged with another of their name"] += twice
+    ledger = Ledger()
+    for (kind, text), keys in lost.items():
+        if keys:
+            ledger.add(kind, text, keys)
+    return Coco([(file, by_id[image_id]) for image_id, file, _ in images], classes, ledger)
 
 
 def _name(value: Any) -> str:

@@ -1,7 +1,8 @@
-"""YOLO text: a file for each image, with a class, a centre and a size from 0 to 1 on each line."""
+"""YOLO has a text file for each image. A line holds a class, and a centre and size up to 1."""
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import yaml
 
@@ -11,6 +12,7 @@ from raydata.sources.files import walk
 from raydata.sources.files.contents import Content, path_of, read_all, text_of
 from raydata.sources.metadata.boxes.annotation import Annotation, Box, corners
 
+YAML = (".yaml", ".yml")
 _MARGIN = 0.01  # for rounding
 
 
@@ -42,11 +44,11 @@ def _box(words: list[str], names: Mapping[str, str]) -> Box:
 
 def is_names_file(name: str) -> bool:
     base = name.rpartition("/")[2]
-    return walk.suffix(base) in (".names", ".yaml", ".yml") or base == "classes.txt"
+    return walk.suffix(base) in (".names", *YAML) or base == "classes.txt"
 
 
 def find_names(folder: str, files: Iterable[walk.ListedFile]) -> tuple[dict[str, str], str | None]:
-    """The classes by number, and their file: one of `files`, or one up to two folders above."""
+    """Return the classes by number, and their file: one of `files`, or up to two folders above."""
     levels = [[file for file in files if is_names_file(file.name)]]
     for _ in range(2):
         folder = folder.rpartition("/")[0]
@@ -72,24 +74,37 @@ def _names_in(folder: str) -> list[str]:
         return []
 
 
-def read_names(file: walk.ListedFile) -> dict[str, str]:
-    """From Darknet's list, or from the `names` of Ultralytics' YAML."""
-    uri = path_of(file)
+def yaml_in(folder: str) -> walk.ListedFile | None:
+    """Return the folder's YAML file, if it has only one."""
+    names = [] if storage.info(folder).is_file else _names_in(folder)
+    uris = [f"{folder}/{name}" for name in names if walk.suffix(name) in YAML]
+    return walk.ListedFile(uris[0], uris[0], None, None) if len(uris) == 1 else None
+
+
+def _text(file: walk.ListedFile) -> str:
     try:
-        text = text_of(*read_all([file]))
+        return text_of(*read_all([file]))
     except ValueError as error:
-        raise UsageError(f"{uri} cannot be read: {error}.") from None
-    if walk.suffix(file.name) not in (".yaml", ".yml"):
-        return {
-            str(n): name for n, name in enumerate(filter(None, map(str.strip, text.splitlines())))
-        }
+        raise UsageError(f"{path_of(file)} cannot be read: {error}.") from None
+
+
+def read_yaml(file: walk.ListedFile) -> dict[str, Any]:
+    text = _text(file)
     try:
         document = yaml.load(text, yaml.BaseLoader)  # for which a class called "no" is not False
     except yaml.YAMLError as error:
         if not re.search(r"^\W*names\b", text, re.M):
             return {}
-        raise UsageError(f"{uri} is not YAML ({one_line(error)}).") from None
-    names = document.get("names") if isinstance(document, dict) else None
+        raise UsageError(f"{path_of(file)} is not YAML ({one_line(error)}).") from None
+    return document if isinstance(document, dict) else {}
+
+
+def read_names(file: walk.ListedFile) -> dict[str, str]:
+    """Read Darknet's list of classes, or the `names` of Ultralytics' YAML."""
+    if walk.suffix(file.name) not in YAML:
+        lines = filter(None, map(str.strip, _text(file).splitlines()))
+        return {str(number): name for number, name in enumerate(lines)}
+    names = read_yaml(file).get("names")
     if isinstance(names, list):
         return {str(number): str(name) for number, name in enumerate(names)}
     if isinstance(names, dict) and all(map(str.isdecimal, names)):

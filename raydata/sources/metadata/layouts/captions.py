@@ -27,7 +27,7 @@ def read(inputs: Inputs) -> None:
         inputs.ledger.add("unread_boxes", text, [key for key in keys if key], remedy=remedy)
         return
     # Decoders read the files, so that listing a million opens none.
-    inputs.set(CAPTION_FILE, companions(inputs.use(keys)))
+    inputs.set(CAPTION_FILE, companions(inputs.use_sidecars(".txt", keys)))
     inputs.set("caption", pa.nulls(len(keys), pa.string()))
     noun = "videos" if kind == "videos" else "images"
     inputs.interpretation["captions"] = f"the .txt files beside the {noun}"

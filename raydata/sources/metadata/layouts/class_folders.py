@@ -1,8 +1,9 @@
 """The folders above an input give its split and its class."""
 
 import contextlib
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,6 +22,9 @@ from raydata.store.folder import META
 
 _CONTAINERS = ("images", "imgs", "img", "jpegimages", "videos")
 _SHARD = re.compile(r"(.*[_.-])?[0-9]{4,}")
+_PART = re.compile(
+    r"(.*[_. -])?(part|shard|chunk|batch|archive|vol|images?|data)[_. -]?[0-9]+", re.I
+)
 
 
 class Step(NamedTuple):
@@ -39,13 +43,15 @@ class FolderRoles:
 
 def read(inputs: Inputs) -> None:
     folders, depth = inputs.folders, inputs.options.class_depth
+    shards = _shard_archives(inputs)
+    shards |= _parts(inputs, shards) if depth is None else set()
     counts = np.bincount(inputs.folder_numbers).tolist()
     roles = _roles(
         {folder: count for folder, count in zip(folders, counts, strict=False) if count},
         inputs.source.paths,
         inputs.class_depth if depth is None else depth,
         set(inputs.class_numbers.values()),
-        _shard_archives(inputs),
+        shards,
     )
     steps = map(roles.classes.get, folders)
     inputs.set("class_name", inputs.by_folder(step.name if step else None for step in steps))
@@ -55,6 +61,9 @@ def read(inputs: Inputs) -> None:
         _name_classes(inputs, roles.classes)
     elif roles.wrapper:
         inputs.interpretation["wrapper"] = f"{roles.wrapper}/ (--class-depth 1 makes it a class)"
+    elif depth is None and not shards and _look_like_classes(inputs.source.paths):
+        advice = "none; a quoted pattern, such as '*.tar', makes each archive's name a class"
+        inputs.interpretation["labels"] = advice
 
 
 LAYOUT = MetadataLayout(read, order=10)
@@ -77,11 +86,43 @@ def _name_classes(inputs: Inputs, steps: Mapping[Folder, Step]) -> None:
     inputs.classes = sorted(classes)
 
 
+def _look_like_classes(sources: Sequence[str]) -> bool:
+    """Say whether a shell may have expanded a pattern for archives that are one class each."""
+    stems = [walk.stem(path.rpartition("/")[2]) for path in sources if archives.is_archive(path)]
+    others = (_SHARD.fullmatch(s) or _PART.fullmatch(s) or splits.in_file_name(s) for s in stems)
+    return len(stems) > 1 and not any(others)
+
+
 def _shard_archives(inputs: Inputs) -> set[str]:
     """Return the tars that describe their images as WebDataset does."""
     members = {key: file for key, file in inputs.others.items() if file.is_in_tar}
-    stems = set(map(walk.stem, inputs.keys)) if members else set()
-    return {file.source for key, file in members.items() if walk.stem(key) in stems}
+    stems = {*map(walk.stem, inputs.keys)} if members else set()
+    shards = {file.source for key, file in members.items() if walk.stem(key) in stems}
+    return shards | {f.archive for f in inputs.folders if f.archive and inputs.samples}
+
+
+def _parts(inputs: Inputs, shards: set[str]) -> set[str]:
+    """Return the archives that are numbered parts of one dataset, whose names are no classes."""
+    inside: defaultdict[str, set[str]] = defaultdict(set)  # each archive's first folders
+    for folder in inputs.folders:
+        name = (folder.archive or "").rpartition("/")[2]
+        if folder.archive and folder.archive not in shards and name in folder.parts:
+            below = folder.parts[folder.parts.index(name) + 1 :]
+            own = (p for p in below if p.lower() not in _CONTAINERS and not splits.usual_name(p))
+            inside[folder.archive].update(itertools.islice(own, 1))
+    stems = {walk.stem(archive.rpartition("/")[2]) for archive in inside}
+    if len(stems) < 2 or stems & set(inputs.class_numbers.values()):
+        return set()
+    if all(map(_SHARD.fullmatch, stems)) or all(map(splits.is_bare, stems)):
+        return set()
+    shared = [name for name, n in Counter(itertools.chain(*inside.values())).items() if n > 1]
+    is_numbered = len({re.sub("[0-9]+", "", stem) for stem in stems}) == 1
+    if all(map(_PART.fullmatch, stems)) or (is_numbered and shared):
+        return set(inside) if inputs.corrects("took the archives' names for classes") else set()
+    if shared:
+        text = f"the archives' names were taken as classes, though several hold {min(shared)}/"
+        inputs.ledger.add("class_depth", text, remedy="--class-depth chooses other folders")
+    return set()
 
 
 def _roles(

@@ -51,13 +51,18 @@ def _add(description: Description, inputs: Inputs, key: str) -> bool:
             Path(uri).write_bytes(content if isinstance(content, bytes) else b"")
         try:
             table = Table(uri, [named or "file_name"], whole=True)
-        except MissingColumn:
+        except MissingColumn as error:
             if named:
                 raise
-            text, remedy = "tables with no file_name were passed over", "--path-col names another"
-            inputs.ledger.add("unread_tables", text, [key], remedy=f"{remedy} column")
-            return False
-        if table.has_header:
+            table = None
+            is_empty = not error.schema.names
+        if table and table.has_header:
             description.add(table.whole(), contents.path_of(file), table.main, table)
             inputs.use([key])
-        return table.has_header
+            return True
+    if not table and is_empty:
+        inputs.ledger.add("unread_tables", "metadata files that are empty", [key])
+    else:
+        text, remedy = "metadata files with no file_name, not read", "--path-col names the column"
+        inputs.ledger.add("unread_tables", text, [key], remedy=remedy)
+    return False

@@ -15,7 +15,7 @@ from raydata.sources.metadata.layouts import MetadataLayout
 from raydata.sources.tables import headerless
 from raydata.sources.tables.cells import PROBLEM
 from raydata.sources.tables.read import Table
-from raydata.sources.tables.roles import LABEL, PATH
+from raydata.sources.tables.roles import CAPTION, LABEL, PATH
 
 PATH_COLUMNS = (
     *("path", "file", "file_name", "file_path", "image", "image_path", "image_name", "video"),
@@ -41,10 +41,17 @@ def read(inputs: Inputs) -> None:
         description.roles[LABEL], where = "", description.where
         if not inputs.options.label_type and _numbers_the_folders(inputs, rows[LABEL], where):
             rows = rows.drop_columns(LABEL)
+    has_prose = bare and CAPTION in rows.column_names and LABEL not in rows.column_names
     is_split = any(splits.in_file_name(uri.rpartition("/")[2]) for uri in uris)
     if not is_split and BOX_NAMES not in inputs.table.column_names:
         inputs.classes = []  # such a list may choose some of the classes
     description.apply(rows)
+    if has_prose:
+        remedy = "--label-col caption makes it a class"
+        inputs.interpretation["captions"] = f"the text after each file ({remedy})"
+        if len(pc.unique(rows[CAPTION])) <= 0.8 * len(rows):
+            text = f"the text in {description.where} repeats, and was taken as captions"
+            inputs.ledger.add("captions_or_labels", text, remedy=remedy)
 
 
 LAYOUT = MetadataLayout(read, order=50)

@@ -21,7 +21,9 @@ def read(inputs: Inputs) -> None:
         return
     objects = [k if k and inputs.others[k].is_in_tar else None for k in inputs.beside(".json")]
     keys = {".json": objects, ".cls": inputs.beside(".cls")}
-    files = {suffix: inputs.use(some) for suffix, some in keys.items() if any(some)}
+    files = {
+        suffix: inputs.use_sidecars(suffix, some) for suffix, some in keys.items() if any(some)
+    }
     if not files:
         return
     found: list[dict[str, Any]] = [{} for _ in range(len(inputs.table))]

@@ -54,7 +54,8 @@ def annotate(root, objects, size=SIZE):
         lines = ""
         for c, x, y, r, b in some:
             xml += f"<object><name>{CLASSES[c]}</name><difficult>{c}</difficult><bndbox>"
-            xml += f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{r}</xmax><ymax>{b}</ymax></bndbox>"
+            xml += f"<xmin>{x + 1}</xmin><ymin>{y + 1}</ymin>"
+            xml += f"<xmax>{r}</xmax><ymax>{b}</ymax></bndbox>"
             xml += "<part><name>hand</name></part></object>"
             shares = np.array([(x + r) / 2, (y + b) / 2, r - x, b - y]) / np.tile(size, 2)
             lines += f"{c} {' '.join(f'{share:.6f}' for share in shares)}\n"
@@ -170,7 +171,7 @@ def test_darknets_and_ultralytics_layouts(tmp_path, layout):
         ("coco", "coco.json", "[30, 20, 40, 40]", "[300, 20, 40, 40]", "bad_annotation"),
         ("coco", "coco.json", '"b", "category_id": 7', '"b", "category_id": 9', "bad_annotation"),
         ("voc", "voc/b.xml", "</annotation>", "", "bad_annotation"),
-        ("voc", "voc/b.xml", "<xmin>30", "<xmin>thirty", "bad_annotation"),
+        ("voc", "voc/b.xml", "<xmin>31", "<xmin>thirty", "bad_annotation"),
         ("voc", "voc/b.xml", "<width>96", "<width>960", "size_mismatch"),
         ("yolo", "yolo/b.txt", "1 0.", "2 0.", "bad_annotation"),
         ("yolo", "yolo/b.txt", "1 0.", "1 50.", "bad_annotation"),
