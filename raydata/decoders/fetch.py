@@ -1,4 +1,4 @@
-"""Bring inputs' bytes to the decoder, reading ahead when storage is slow."""
+"""`Files` brings inputs' bytes to a decoder, and reads ahead when storage is slow."""
 
 import contextlib
 import errno
@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from raydata.core import storage
 from raydata.core.ahead import map_ahead
-from raydata.core.errors import BadInput, OutageError, one_line
+from raydata.core.errors import BadInput, OutageError, UsageError, one_line
 from raydata.core.limits import MAX_FILE_BYTES, MAX_VIDEO_BYTES
 from raydata.core.records import File, Member, Reference
 from raydata.core.storage.scratch import ScratchFile
@@ -52,27 +52,44 @@ def _read_ahead(references: list[Reference], load: Callable[[Reference], Any]) -
 
 def _check_size(file: File, size: int) -> None:
     if size != file.size:
-        raise BadInput("changed", "the file changed after it was listed")
+        raise _changed()
 
 
-def _check_limit(file: File, most: int) -> None:
-    if file.size is not None and file.size > most:
-        raise BadInput("too_large", f"{file.size:,} bytes is past the limit of {most:,}")
+def _changed() -> BadInput:
+    return BadInput("changed", "the file changed after it was listed")
+
+
+def _check_limit(size: int | None, most: int) -> None:
+    if size is not None and size > most:
+        raise BadInput("too_large", f"{size:,} bytes is past the limit of {most:,}")
+
+
+def _read_range(file: Any, size: int, offset: int) -> bytes:
+    """Read what was there when the file was listed, so that no part is taken for the whole."""
+    if offset + size > file.size() or len(data := file.read_at(size, offset)) != size:
+        raise _changed()
+    return data
 
 
 class Files:
-    """Reads files, and members of archives, tables and databases."""
+    """This reads files, and members of archives, tables and databases."""
 
     def __init__(self, roots: list[str]) -> None:
         self._roots = roots
         self._lock = threading.Lock()
-        self._file = functools.lru_cache(32)(storage.open_file)
+        self._opening = [threading.Lock() for _ in range(storage.REMOTE_REQUESTS)]
+        self._open_file = functools.lru_cache(32)(storage.open_file)
         self._zip = functools.lru_cache(8)(lambda source: zipfile.ZipFile(self._file(source)))
         self._parquet = functools.lru_cache(2)(_ParquetCells)
 
+    def _file(self, source: str) -> Any:
+        """Open an archive once for all threads, since one that is stored gzipped is downloaded."""
+        with self._opening[hash(source) % len(self._opening)]:
+            return self._open_file(source)
+
     def fetch(self, references: list[Reference], load: Callable[[Reference], Any]) -> Fetched:
-        """In order. Threads only cost time while files come from the page cache, so they start
-        once reads have proved slow."""
+        """Load the references in order. Threads only cost time while files come from the page
+        cache, so they start once reads have proved slow."""
         waits = 0  # most recent reads must have waited: one may just have lost its core
         for position, reference in enumerate(references):
             file = reference.file
@@ -87,51 +104,53 @@ class Files:
             yield position, payload
 
     def read(self, file: File) -> bytes:
-        """The bytes of a reference, or of its caption or mask."""
-        size = file.size
-        _check_limit(file, MAX_FILE_BYTES)
+        """Return the bytes of a reference, or of its caption or mask."""
+        size = file.size or 0
+        _check_limit(size, MAX_FILE_BYTES)
         try:
             if file.member:
-                return self._member(file.source, file.member, size or 0)
+                return self._member(file.source, file.member, size)
             if storage.is_remote(file.source):
-                data = storage.read_sized(file.source, size or 0)
-                _check_size(file, len(data))
+                data = storage.read_listed(file.source, size, MAX_FILE_BYTES)
+                _check_limit(len(data), MAX_FILE_BYTES)  # it may have been stored gzipped
                 return data
             with open(storage.local_path(file.source), "rb", buffering=0) as stream:
                 self.check_unchanged(file, os.fstat(stream.fileno()))
                 return stream.read()
+        except storage.SizeChanged:
+            raise _changed() from None
         except OSError as error:
             raise self.failure_or_outage(file.source, error) from error
 
     def copy(self, file: File) -> ScratchFile:
-        """A bucket's object, or a member of a tar or a zip, as a local file."""
-        _check_limit(file, MAX_VIDEO_BYTES)
-        copy, size = ScratchFile(), 0
+        """Copy a bucket's object, or a member of a tar or a zip, to a local file."""
+        _check_limit(file.size, MAX_VIDEO_BYTES)
+        copy = ScratchFile()
         try:
             for piece in self._pieces(file):
                 copy.append(piece)
-                size += len(piece)
-            _check_size(file, size)
         except BaseException as error:
             copy.remove()
+            if isinstance(error, storage.SizeChanged):
+                raise _changed() from None
             if isinstance(error, OSError):
                 raise self.failure_or_outage(file.source, error) from error
             raise
         return copy
 
     def _pieces(self, file: File) -> Iterator[bytes]:
-        if file.member and file.member.container == "zip":
-            with self._zipped(file.source, file.member) as stream:
+        if not file.member:
+            whole, start = storage.open_file(file.source, file.size), 0
+            _check_limit(end := whole.size(), MAX_VIDEO_BYTES)
+        elif file.member.container == "zip":
+            with self._zipped(file.source, file.member, file.size or 0) as stream:
                 yield from iter(lambda: stream.read(_COPIED_BYTES), b"")
             return
-        if file.member:
-            whole, start = self._file(file.source), int(file.member.position)
         else:
-            whole, start = storage.open_file(file.source), 0
-            _check_size(file, whole.size())
-        end = min(start + (file.size or 0), whole.size())
+            whole, start = self._file(file.source), int(file.member.position)
+            end = start + (file.size or 0)
         for offset in range(start, end, _COPIED_BYTES):
-            yield whole.read_at(min(_COPIED_BYTES, end - offset), offset)
+            yield _read_range(whole, min(_COPIED_BYTES, end - offset), offset)
 
     @staticmethod
     def check_unchanged(file: File, status: os.stat_result) -> None:
@@ -140,7 +159,7 @@ class Files:
     def _member(self, source: str, member: Member, size: int) -> bytes:
         container, place = member.container, member.position
         if container == "range":
-            return self._file(source).read_at(size, int(place))
+            return _read_range(self._file(source), size, int(place))
         if container == "lmdb":
             from raydata.store.formats.lmdb import Database
 
@@ -148,15 +167,18 @@ class Files:
         if container == "parquet":
             with self._lock:
                 return self._parquet(source, member.column).at(int(place))
-        with self._zipped(source, member) as stream:
+        with self._zipped(source, member, size) as stream:
             return stream.read()
 
     @contextlib.contextmanager
-    def _zipped(self, source: str, member: Member) -> Iterator[IO[bytes]]:
+    def _zipped(self, source: str, member: Member, size: int) -> Iterator[IO[bytes]]:
         with self._lock:
             archive = self._zip(source)
+        entries, number = archive.infolist(), int(member.position)
+        if number >= len(entries) or entries[number].file_size != size:
+            raise _changed()
         try:
-            with archive.open(archive.infolist()[int(member.position)]) as stream:
+            with archive.open(entries[number]) as stream:
                 yield stream
         except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
             raise BadInput("corrupt", one_line(error)) from error
@@ -164,23 +186,25 @@ class Files:
             raise BadInput("unsupported", one_line(error)) from error
 
     def failure_or_outage(self, source: str, error: OSError) -> Exception:
-        """A file that cannot be read is a failure only if the storage around it still works."""
-        missing = isinstance(error, FileNotFoundError)
-        if (missing or error.errno in _ABOUT_ONE_FILE) and self._storage_works(source):
-            return BadInput(
-                "missing" if missing else "unreadable", error.strerror or one_line(error)
-            )
-        return OutageError(f"The storage of {source} does not answer ({one_line(error)}).")
+        """Blame a file that cannot be read only if the storage around it still works."""
+        missing, cause = isinstance(error, FileNotFoundError), one_line(error)
+        try:
+            if (missing or error.errno in _ABOUT_ONE_FILE) and self._storage_works(source):
+                return BadInput("missing" if missing else "unreadable", error.strerror or cause)
+        except UsageError as closed:
+            return OutageError(closed.template)
+        return OutageError(f"The storage of {source} does not answer ({cause}).")
 
     def _storage_works(self, source: str) -> bool:
-        """An unmounted disk has no entries, and revoked credentials cannot list a bucket."""
+        """Look for an unmounted disk, which has no entries. A bucket that cannot be listed, as
+        with revoked credentials, raises `UsageError`."""
         path = storage.local_path(source)
         around = [os.path.commonprefix([root + "/", path]) for root in self._roots or [path]]
         folder = max(around, key=len).rpartition("/")[0] or "/"
+        if storage.is_remote(source):
+            storage.check_bucket(folder if folder.count("/") >= 2 else source)
+            return True
         try:
-            if storage.is_remote(source):
-                storage.check_bucket(folder)
-                return True
             with os.scandir(folder) as entries:
                 return any(entries)
         except (OSError, ValueError):
@@ -188,7 +212,7 @@ class Files:
 
 
 class _ParquetCells:
-    """One column of a table that holds image bytes, read forward in small batches."""
+    """This reads a table's column of image bytes forward, in small batches."""
 
     def __init__(self, source: str, column: str) -> None:
         self._file = pq.ParquetFile(

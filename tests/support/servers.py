@@ -45,7 +45,8 @@ def wait_for(condition, seconds=120):
 
 def certificate(folder, hosts=()):
     cert, key = folder / "cert.pem", folder / "key.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=raydata"]
+    request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=raydata"]
+    request += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     valid_for = ",".join(["IP:127.0.0.1", *(f"DNS:{host}" for host in hosts)])
     names = ["-addext", f"subjectAltName={valid_for}", "-keyout", key, "-out", cert]
     subprocess.run(request + names, check=True, capture_output=True)
@@ -197,7 +198,7 @@ class S3:
         (folder / "s3.json").write_text(json.dumps({"identities": [user, anyone]}))
         names = [f"{n}.port{g}" for n in ("master", "volume", "filer", "s3") for g in ("", ".grpc")]
         command = [WEED, "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"]
-        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-volume.max=200"]
+        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-volume.max=200", "-master.peers=none"]
         command += [f"-{name}={port}" for name, port in zip(names, self.ports, strict=True)]
         known = subprocess.run([WEED, "server", "-h"], capture_output=True, text=True).stderr
         optional = ("-master.telemetry=false", "-s3.port.iceberg=0", "-s3.port.lance=0")
@@ -274,10 +275,7 @@ class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy = self.server
         body = self.read_body()
-        request, headers = (
-            Request(self.command, unquote(self.path), self.headers),
-            {**proxy.headers},
-        )
+        request, headers = Request(self.command, unquote(self.path), self.headers), {}
         proxy.requests.append(request)
         if not (answer := proxy.answer(request)):
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", proxy.target)) as store:
@@ -287,6 +285,7 @@ class _Relay(BaseHTTPRequestHandler):
                 headers = {name.lower(): value for name, value in response.getheaders()}
                 answer = proxy.rewrite(request, response.status, response.read())
         status, content = answer
+        headers |= proxy.headers(request)
         if self.command != "HEAD" or "content-length" not in headers:
             headers["content-length"] = len(content)
         if proxy.cut(request):
@@ -328,8 +327,9 @@ class Request(NamedTuple):
 
 class Proxy(ThreadingHTTPServer):
     """Stands before the store at port `target`, and records its requests. `answer(request)` may
-    give a status and a body in the store's place, with `headers`. `rewrite` may change the store's
-    own, and `cut` may break one off. With a certificate in `tls`, it can be an `https_proxy`."""
+    give a status and a body in the store's place, `rewrite` may change the store's own, and `cut`
+    may break one off. `headers(request)` are added to each. With a certificate in `tls`, it can be
+    an `https_proxy`."""
 
     request_queue_size = 512
 
@@ -341,7 +341,8 @@ class Proxy(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def reset(self):
-        self.requests, self.headers = [], {}
+        self.requests = []
+        self.headers = lambda request: {}
         self.cut = lambda request: False
         self.answer = lambda request: None
         self.rewrite = lambda request, status, body: (status, body)

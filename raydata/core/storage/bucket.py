@@ -1,39 +1,46 @@
-"""What S3 and Google Cloud Storage share: retries, errors, and folders made of prefixes."""
+"""This module holds what S3 and Google Cloud Storage share: when a request is signed, what its
+errors mean, and folders that are made of prefixes."""
 
 import contextlib
 import errno
+import math
+import os
 import ssl
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import pyarrow as pa
 import urllib3
 
-from raydata.core.errors import OutageError, one_line
+from raydata.core.errors import OutageError, UsageError, one_line
 from raydata.core.storage.downloads import CONNECT_SECONDS, Response
 from raydata.core.storage.retries import Retries, Unavailable, in_parallel
 
 DOWNLOADED = (200, 206, 416)  # the last is for a range that starts past the end
+_MAY_NEED_SIGNING = (400, 401, 403)
+_LOOKUP_SECONDS = 10.0  # after a search for credentials that found none, until the next
 
 
 @dataclass(frozen=True, slots=True)
 class Object:
     key: str
-    size: int
+    size: int  # as it is stored
     mtime_ns: int  # in whole seconds: a listing has milliseconds, and one object's answer has not
+    encoding: str = ""  # its Content-Encoding, which a listing does not give
 
 
 @dataclass(frozen=True)
 class Page:
-    """One answer to a listing."""
+    """A page is one answer to a listing."""
 
     objects: list[Object]
     prefixes: list[str]
-    next_token: str | None
+    next_token: str | None  # None on the last page
 
 
 class Refused(Exception):
@@ -44,21 +51,27 @@ class Refused(Exception):
         self.status = status
 
 
-class Client(Protocol):
-    """A maker's client, with its own retries turned off."""
+class Expired(Refused):
+    """The store no longer accepts the token that signed a request."""
 
-    signs: bool
+
+class Client(Protocol):
+    """A client wraps a store's own library for one bucket, with its retries turned off."""
 
     def download(self, key: str, headers: Mapping[str, str]) -> Response:
-        """Raises `Refused` unless the status is one of `DOWNLOADED`."""
+        """Send a GET, and raise unless its status is one of `DOWNLOADED`."""
 
 
 C = TypeVar("C", bound=Client)
 R = TypeVar("R")
 
 
-def whole_seconds(time: datetime) -> int:
-    return int(time.timestamp()) * 10**9
+def whole_seconds(moment: datetime) -> int:
+    return int(moment.timestamp()) * 10**9
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "no", "false", "off")
 
 
 class Bucket(ABC, Generic[C]):
@@ -69,21 +82,30 @@ class Bucket(ABC, Generic[C]):
     fail elsewhere.
     """
 
-    def __init__(self, scheme: str, name: str, has_credentials: bool) -> None:
-        self.name, self.uri = name, f"{scheme}://{name}"
+    scheme: str
+    unsigned_variable: str  # it makes requests start unsigned, although there are credentials
+    payer_setting: str  # how a user agrees to pay for requests
+
+    def __init__(self, name: str, has_credentials: bool) -> None:
+        self.name, self.uri = name, f"{self.scheme}://{name}"
         self._retries = Retries(self.uri)
         self._has_answered = False
-        self._signing = has_credentials
-        self._clients: dict[bool, C] = {}
+        self._signing = has_credentials and not is_switched_on(self.unsigned_variable)
+        self._clients: dict[bool, C] = {}  # by whether they sign
+        self._next_lookup = -math.inf
         self._connecting = threading.Lock()
 
     @abstractmethod
-    def _connect(self, signing: bool) -> C:
-        """A client that signs if it is asked to and finds credentials."""
+    def _find_credentials(self) -> Any:
+        """Search the store's usual places anew, and return None if they hold no credentials."""
+
+    @abstractmethod
+    def _connect(self, credentials: Any) -> C:
+        """Make a client, which signs unless `credentials` is None."""
 
     @abstractmethod
     def _translate(self, error: Exception) -> Exception:
-        """A client's error as `Refused`, `Unavailable` or one of ours. Any other is returned."""
+        """Turn a client's error into `Refused`, `Unavailable` or ours. Return any other as is."""
 
     @abstractmethod
     def _stat(self, key: str) -> Object: ...
@@ -93,7 +115,7 @@ class Bucket(ABC, Generic[C]):
 
     @abstractmethod
     def write(self, key: str, source: pa.NativeFile) -> None:
-        """The object appears whole or not at all."""
+        """Store an object, which appears whole or not at all."""
 
     @abstractmethod
     def _copy(self, source: Object, key: str) -> None: ...
@@ -106,19 +128,23 @@ class Bucket(ABC, Generic[C]):
             raise self._missing(key)
         return self._stat(key)
 
-    def read(self, key: str, offset: int = 0, length: int | None = None) -> bytes:
-        """The whole object, or as much of a range as exists."""
-        if length is None:
-            return self._download(key, {}).data
-        if length <= 0:
-            return b""
-        response = self._download(key, {"range": f"bytes={offset}-{offset + length - 1}"})
-        if response.status == 200:  # the server ignored the range
-            return response.data[offset : offset + length]
-        return b"" if response.status == 416 else response.data
+    def download(self, key: str, offset: int = 0, length: int | None = None) -> tuple[bytes, str]:
+        """Return the stored bytes of the whole object, or of as much of a range as exists, and
+        their Content-Encoding."""
+        if length is not None and length <= 0:
+            return b"", ""
+        # Without this header, a store may unpack a gzipped object and ignore the range.
+        headers = {"accept-encoding": "gzip"}
+        if length:
+            headers["range"] = f"bytes={offset}-{offset + length - 1}"
+        response = self._send(key, lambda client: client.download(key, headers))
+        data = b"" if response.status == 416 else response.data
+        if length and response.status == 200:  # the server ignored the range
+            data = data[offset : offset + length]
+        return data, response.headers.get("content-encoding", "")
 
     def objects(self, folder: str, first_page: int = 1000) -> Iterator[Object]:
-        """Without the empty objects by which some programs mark folders."""
+        """Yield the objects at any depth, except those by which some programs mark folders."""
         for page in self._pages(folder, True, first_page):
             yield from (found for found in page.objects if not found.key.endswith("/"))
 
@@ -134,7 +160,7 @@ class Bucket(ABC, Generic[C]):
         return sorted({key.rpartition("/")[2] for key in keys} - {""})
 
     def check(self, key: str) -> None:
-        """Raises if the bucket is missing or closed to us. It takes no more rights than reading
+        """Raise if the bucket is missing or closed to us. It takes no more rights than reading
         `key` does, as many accounts have none on the bucket itself."""
         try:
             self._page(f"{key}/" if key else "", False, 1, None)
@@ -173,12 +199,11 @@ class Bucket(ABC, Generic[C]):
                     raise
                 return
             yield page
-            if not (token := page.next_token):
+            if page.next_token is None:
                 return
-            most = 1000
-
-    def _download(self, key: str, headers: Mapping[str, str]) -> Response:
-        return self._send(key, lambda client: client.download(key, headers))
+            if page.next_token in ("", token):  # as from a server that lacks ListObjectsV2
+                raise OutageError(f"{self.uri} cuts a listing short, and gives no way to go on.")
+            token, most = page.next_token, 1000
 
     def _send(self, key: str, request: Callable[[C], R]) -> R:
         """Make one request about the object `key`, and again while its failure may pass."""
@@ -187,28 +212,62 @@ class Bucket(ABC, Generic[C]):
         return result
 
     def _try(self, key: str, request: Callable[[C], R]) -> R:
-        signing = self._signing
+        try:
+            if not (self._signing and self._client(signs=True)):
+                self._signing = False
+                try:
+                    return self._call_client(request, signs=False)
+                except Refused as refused:
+                    if refused.status not in _MAY_NEED_SIGNING or not self._client(signs=True):
+                        raise
+            try:
+                result = self._call_client(request, signs=True)
+            except Expired:  # the user or a tool may have renewed them
+                self._reconnect()
+                result = self._call_client(request, signs=True)
+        except Refused as refused:
+            raise self._error_for(refused, key) from refused
+        self._signing = True  # not before, or one closed object would close a public bucket
+        return result
+
+    def _call_client(self, request: Callable[[C], R], signs: bool) -> R:
+        client = self._client(signs)
+        assert client
+        with self._translated():
+            return request(client)
+
+    def _client(self, signs: bool) -> C | None:
+        """Return a client, or None if it should sign and there are no credentials."""
+        if signs not in self._clients:
+            with self._connecting_alone():
+                if signs in self._clients:
+                    pass  # another thread was first
+                elif not signs:
+                    self._clients[signs] = self._connect(None)
+                elif time.monotonic() >= self._next_lookup:
+                    # A metadata service that is slow to answer looks like one that is not there.
+                    if credentials := self._find_credentials() or self._find_credentials():
+                        self._clients[signs] = self._connect(credentials)
+                    else:
+                        self._next_lookup = time.monotonic() + _LOOKUP_SECONDS
+        return self._clients.get(signs)
+
+    def _reconnect(self) -> None:
+        with self._connecting_alone():
+            if time.monotonic() >= self._next_lookup and (credentials := self._find_credentials()):
+                self._clients[True] = self._connect(credentials)
+                self._next_lookup = time.monotonic() + _LOOKUP_SECONDS
+
+    @contextlib.contextmanager
+    def _connecting_alone(self) -> Iterator[None]:
+        # In an outage, threads must not queue up here, each for its own timeout.
+        if not self._connecting.acquire(timeout=4 * CONNECT_SECONDS):
+            raise Unavailable("connecting takes too long")
         try:
             with self._translated():
-                return request(self._client(signing))
-        except Refused as refused:
-            if not signing and refused.status in (400, 401, 403):
-                self._signing = True
-                if self._try(key, lambda client: client.signs):
-                    return self._try(key, request)
-            raise self._error_for(refused, key) from refused
-
-    def _client(self, signing: bool) -> C:
-        if signing not in self._clients:
-            # In an outage, threads must not queue up here, each for its own timeout.
-            if not self._connecting.acquire(timeout=4 * CONNECT_SECONDS):
-                raise Unavailable("connecting takes too long")
-            try:
-                if signing not in self._clients:
-                    self._clients[signing] = self._connect(signing)
-            finally:
-                self._connecting.release()
-        return self._clients[signing]
+                yield
+        finally:
+            self._connecting.release()
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
@@ -227,8 +286,13 @@ class Bucket(ABC, Generic[C]):
             raise ours from error
 
     def _error_for(self, refused: Refused, key: str) -> Exception:
-        """The meaning that an HTTP status has in every store."""
+        """Give an HTTP status the meaning that it has in every store."""
         status = refused.status
+        if isinstance(refused, Expired) and True in self._clients:
+            return OutageError(
+                f"The credentials for {self.uri} have expired or were revoked ({refused}): renew "
+                f"them, or set {self.unsigned_variable}=YES if the bucket is public."
+            )
         if status == 404:
             return self._missing(key)
         if status in (401, 403):
@@ -236,6 +300,22 @@ class Bucket(ABC, Generic[C]):
         if status in (408, 429) or (status >= 500 and status != 501):
             return Unavailable(str(refused))
         return OutageError(f"{self.uri} refused a request for {key!r} ({refused}).")
+
+    def denied(self, uri: str, error: PermissionError) -> UsageError:
+        """Tell the user what may open a bucket that refuses every request."""
+        advice = (
+            f"check the credentials. A public bucket may need {self.unsigned_variable}=YES, and "
+            f"one where the requester pays needs {self.payer_setting}"
+        )
+        if True not in self._clients:
+            advice = "check the credentials, as none were found"
+        return UsageError(f"Access to {uri} was denied ({error.strerror}): {advice}.")
+
+    def _bad_credentials(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"Cannot get the credentials for {self.uri} ({one_line(error)}): mend them, or set "
+            f"{self.unsigned_variable}=YES if the bucket is public."
+        )
 
     def _missing(self, key: str) -> FileNotFoundError:
         return FileNotFoundError(errno.ENOENT, "No such object", f"{self.uri}/{key}")

@@ -1,6 +1,6 @@
-"""The GET of an object or a range: the one request that does not go through a maker's client.
+"""The GET of an object or a range is the one request that does not go through a store's library.
 
-A job makes one for each image, and those clients take at least twice the CPU for it.
+A job makes one for each image, and those libraries take at least twice the CPU for it.
 """
 
 import os
@@ -23,20 +23,20 @@ def with_scheme(endpoint: str, scheme: str) -> str:
 
 
 def proxies_for(url: str) -> dict[str, str]:
-    """Those of the environment, unless the server is on this machine."""
+    """Return the environment's proxies, unless the server is on this machine."""
     if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
         return {}
     return requests.utils.get_environ_proxies(url)
 
 
 def ca_bundle() -> str:
-    """The system's certificates, where a company adds its own. The clients would use certifi's."""
+    """Prefer the system's certificates, where a company adds its own, to certifi's."""
     system = ssl.get_default_verify_paths().cafile
     return os.environ.get("REQUESTS_CA_BUNDLE") or system or requests.certs.where()
 
 
 class Downloads:
-    """Connections to the server of `base`, the URL that an object's name is added to."""
+    """This pool connects to the server of `base`, the URL that an object's name is added to."""
 
     def __init__(self, base: str, certificates: str) -> None:
         adapter = requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS)
@@ -55,7 +55,7 @@ class Downloads:
         self._target = base if proxy and url.scheme == "http" else url.path
 
     def get(self, name: str, headers: Mapping[str, str]) -> Response:
-        """The body is as it is stored. One that is cut short raises urllib3's `ProtocolError`."""
+        """Get the body as it is stored. One that is cut short raises urllib3's `ProtocolError`."""
         return self._pool.urlopen(
             "GET",
             self._target + name,

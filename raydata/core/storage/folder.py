@@ -1,10 +1,8 @@
-"""A folder to write to, on a disk or in a bucket."""
+"""A `Folder` is a place to write to, on a disk or in a bucket."""
 
 import contextlib
 import json
 import os
-import shutil
-import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,25 +13,12 @@ import pyarrow.fs as pafs
 
 from raydata.core.storage.files import bucket_of, info, objects, read_bytes
 from raydata.core.storage.paths import is_remote, local_path
-
-
-def scratch_folder() -> Path:
-    """This process's local temporary folder. Those of dead processes are removed on the way."""
-    import psutil
-
-    root = Path(tempfile.gettempdir(), f"raydata-{os.getuid()}")
-    root.mkdir(mode=0o700, exist_ok=True)
-    for other in root.iterdir():
-        if other.name.isdigit() and not psutil.pid_exists(int(other.name)):
-            shutil.rmtree(other, ignore_errors=True)
-    mine = root / str(os.getpid())
-    mine.mkdir(exist_ok=True)
-    return mine
+from raydata.core.storage.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
 class Folder:
-    """A local folder or a bucket prefix. A file appears in it whole or not at all."""
+    """This is a local folder or a bucket's prefix. A file appears in it whole or not at all."""
 
     uri: str
     staging: str = ""  # the subfolder in which local files grow before they are published
@@ -49,8 +34,8 @@ class Folder:
         return info(self.path(name)).type != pafs.FileType.NotFound
 
     def names(self, name: str = "") -> list[str]:
-        """The files and folders directly in the subfolder `name`. In a bucket, a folder exists
-        only while there is a file somewhere in it."""
+        """List the files and folders directly in the subfolder `name`. In a bucket, a folder
+        exists only while there is a file somewhere in it."""
         if self.remote:
             bucket, key = bucket_of(self.path(name))
             return bucket.names(key)
@@ -58,7 +43,7 @@ class Folder:
         return sorted(entry.base_name for entry in pafs.LocalFileSystem().get_file_info(selector))
 
     def files(self, name: str = "") -> list[str]:
-        """Every file at any depth in the subfolder `name`, by its path below that."""
+        """List every file at any depth in the subfolder `name`, by its path below that."""
         if self.remote:
             return sorted(below for below, _ in objects(self.path(name)))
         path = local_path(self.path(name))
@@ -67,7 +52,7 @@ class Folder:
         return sorted(entry.path[len(path) + 1 :] for entry in found if entry.is_file)
 
     def read_json(self, name: str) -> Any:
-        """The file's content, or None if there is no such file."""
+        """Return the file's content, or None if there is no such file."""
         try:
             return json.loads(read_bytes(self.path(name)))
         except FileNotFoundError:
@@ -86,7 +71,7 @@ class Folder:
             self.publish(draft, name)
 
     def draft(self, name: str) -> Path:
-        """A local path at which to write a file before `publish`."""
+        """Return a local path at which to write a file before `publish`."""
         if self.remote:
             return scratch_folder() / f"{uuid.uuid4().hex}-{name}"
         folder = Path(self.path(self.staging))

@@ -1,4 +1,4 @@
-"""Google Cloud Storage, through google-cloud-storage.
+"""This module reaches Google Cloud Storage through google-cloud-storage.
 
 pyarrow's client is not used: each open file holds a download of the whole object, and telling
 an empty prefix from a missing bucket takes the right `storage.buckets.get`.
@@ -9,7 +9,7 @@ import json
 import os
 import threading
 from collections.abc import Mapping, MutableMapping
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 import google.auth
@@ -24,7 +24,15 @@ from google.cloud.storage.exceptions import DataCorruption
 
 from raydata.core.errors import UsageError, one_line
 from raydata.core.storage import downloads
-from raydata.core.storage.bucket import DOWNLOADED, Bucket, Object, Page, Refused, whole_seconds
+from raydata.core.storage.bucket import (
+    DOWNLOADED,
+    Bucket,
+    Expired,
+    Object,
+    Page,
+    Refused,
+    whole_seconds,
+)
 from raydata.core.storage.retries import Unavailable
 
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
@@ -33,26 +41,31 @@ _UPLOAD_PART = 32 << 20  # held in memory
 _ONE_TRY = {"retry": None, "timeout": (downloads.CONNECT_SECONDS, downloads.READ_SECONDS)}
 
 
+class _ObjectsClient(Client):
+    """Google's client asks for a bucket's metadata in the background, to label its traces. That
+    takes the right `storage.buckets.get`, so this one declines."""
+
+    def get_bucket(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError
+
+
 class _Client:
-    """Google's client for one bucket."""
+    """This is Google's client for one bucket."""
 
     def __init__(self, bucket: str, emulator: str | None, credentials: Any) -> None:
-        # Or the client asks for the bucket's metadata, to label its traces. It has no other switch.
-        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
-        self.signs = credentials is not None
-        self._credentials, self._refreshing = (
-            credentials or AnonymousCredentials(),
-            threading.Lock(),
-        )
+        self._credentials = credentials or AnonymousCredentials()
+        self._refreshing = threading.Lock()
         session = AuthorizedSession(self._credentials, max_refresh_attempts=0)
         options = {"api_endpoint": downloads.with_scheme(emulator, "http")} if emulator else None
         # `_http` is the one way that it offers to size its pool of connections.
-        client = Client(None, self._credentials, _http=session, client_options=options)
+        client = _ObjectsClient(None, self._credentials, _http=session, client_options=options)
         endpoint, certificates = client.api_endpoint, downloads.ca_bundle()
         session.mount(endpoint, requests.adapters.HTTPAdapter(pool_maxsize=downloads.CONNECTIONS))
         session.trust_env = False  # which would read the environment again for each request
         session.proxies, session.verify = downloads.proxies_for(endpoint), certificates
-        self._bucket = client.bucket(bucket)
+        payer = (credentials and os.environ.get("GS_USER_PROJECT")) or None
+        self._bucket = client.bucket(bucket, user_project=payer)
+        self._query = "?alt=media" + (f"&userProject={quote(payer, safe='')}" if payer else "")
         base = f"{endpoint}/download/storage/v1{self._bucket.path}/o/"
         self._downloads = downloads.Downloads(base, certificates)
 
@@ -61,10 +74,9 @@ class _Client:
         return self._bucket
 
     def download(self, key: str, headers: Mapping[str, str]) -> downloads.Response:
-        # An object that is stored gzipped then comes as it is, with the size that is listed.
-        headers = {**headers, "accept-encoding": "gzip"}
+        headers = dict(headers)
         self._authorize(headers)
-        response = self._downloads.get(f"{quote(key, safe='')}?alt=media", headers)
+        response = self._downloads.get(quote(key, safe="") + self._query, headers)
         if response.status not in DOWNLOADED:
             raise _refused(response.status, response.data)
         return response
@@ -77,16 +89,19 @@ class _Client:
 
 
 class GcsBucket(Bucket[_Client]):
+    scheme = "gs"
+    unsigned_variable = "GS_NO_SIGN_REQUEST"
+    payer_setting = "GS_USER_PROJECT=PROJECT"
+
     def __init__(self, name: str) -> None:
         self._emulator = os.environ.get("STORAGE_EMULATOR_HOST")
         self._key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
         logged_in = os.path.exists(os.path.expanduser(_GCLOUD_LOGIN))
-        super().__init__("gs", name, bool(self._key_file) or logged_in)
+        super().__init__(name, bool(self._key_file) or logged_in)
 
-    def _connect(self, signing: bool) -> _Client:
+    def _connect(self, credentials: Any) -> _Client:
         if not (self.name[:1].isalnum() and self.name[-1].isalnum()):
             raise self._missing("")  # no bucket can have this name
-        credentials = self._find_credentials() if signing else None
         try:
             return _Client(self.name, self._emulator, credentials)
         except (ValueError, OSError) as error:
@@ -112,7 +127,7 @@ class GcsBucket(Bucket[_Client]):
         if isinstance(error, exceptions.GoogleAuthError):
             if error.retryable:
                 return Unavailable(one_line(error))
-            return UsageError(f"Cannot get Google credentials ({one_line(error)}).")
+            return self._bad_credentials(error)
         return error
 
     def _stat(self, key: str) -> Object:
@@ -167,8 +182,11 @@ def _refused(status: int, body: bytes) -> Exception:
     message = ""
     with contextlib.suppress(ValueError, LookupError, TypeError):
         message = json.loads(body)["error"]["message"]
-    return Refused(status, message)
+    if status == 400 and "requester pays" in message.lower():
+        return Refused(403, message)
+    # Google answers 401 to a token that it does not accept, and also to a request without one.
+    return (Expired if status == 401 else Refused)(status, message)
 
 
 def _object(blob: Any) -> Object:
-    return Object(blob.name, blob.size, whole_seconds(blob.updated))
+    return Object(blob.name, blob.size, whole_seconds(blob.updated), blob.content_encoding or "")

@@ -1,4 +1,4 @@
-"""How local paths and the addresses of objects are spelt."""
+"""These functions spell local paths and the addresses of objects."""
 
 import os
 from urllib.parse import quote, unquote_to_bytes
@@ -10,7 +10,7 @@ _ESCAPED = "file://"
 
 
 def locate(path: PathLike) -> str:
-    """The one spelling of a path that jobs and plans record."""
+    """Return the one spelling of a path that jobs and plans record."""
     text = os.fspath(path)
     if not text:
         raise UsageError("A path is empty.")
@@ -26,7 +26,7 @@ def is_remote(uri: str) -> bool:
 
 
 def storable(path: str) -> str:
-    """`path` as text that Arrow can hold: a name that is not UTF-8 becomes a file:// URI."""
+    """Return `path` as text that Arrow can hold: a name that is not UTF-8 becomes a file:// URI."""
     if path.isascii() or printable(path) == path:
         return path
     return _ESCAPED + quote(os.fsencode(path))

@@ -1,4 +1,4 @@
-"""Wait for a store that throttles or is down, and stop waiting when nobody wants the result."""
+"""Requests wait for a store that throttles or is down, until nobody wants their result."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from typing import TypeVar
 from raydata.core.errors import OutageError, UsageError
 
 REMOTE_REQUESTS = 64  # in flight at once, per process
-_PATIENCE = "RAYDATA_STORE_RETRY_SECONDS"
+PATIENCE = "RAYDATA_STORE_RETRY_SECONDS"
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _WARN_AFTER = 10.0
 _jitter = random.SystemRandom()  # seeded or forked workers must not retry in step
@@ -35,16 +35,16 @@ _thread = _Thread()
 
 
 def patience() -> float:
-    text = os.environ.get(_PATIENCE) or "300"
+    text = os.environ.get(PATIENCE) or "300"
     with contextlib.suppress(ValueError):
         if (seconds := float(text)) >= 0:
             return seconds
-    raise UsageError(f"{_PATIENCE} must be a number of seconds, not {text!r}.")
+    raise UsageError(f"{PATIENCE} must be a number of seconds, not {text!r}.")
 
 
 class Retries:
-    """Retries the requests to one bucket. They share its outage, so that once one has waited in
-    vain, those that follow it do not each wait as long again."""
+    """This retries the requests to one bucket. They share its outage, so that once one has waited
+    in vain, those that follow it do not each wait as long again."""
 
     def __init__(self, uri: str) -> None:
         self._uri = uri
@@ -73,7 +73,7 @@ class Retries:
             self._down_since, self._given_up_at = start, now
             raise OutageError(
                 f"{self._uri} still does not answer after {limit:g} seconds ({error}); "
-                f"{_PATIENCE} sets how long to wait."
+                f"{PATIENCE} sets how long to wait."
             ) from error
         if now - start >= _WARN_AFTER and now - self._warned_at >= limit:
             self._warned_at = now
@@ -85,7 +85,7 @@ class Retries:
 
 @contextlib.contextmanager
 def single_try() -> Iterator[None]:
-    """This thread's requests fail at once, for work that can be left undone or tried later."""
+    """Let this thread's requests fail at once, for work that can wait or be left undone."""
     before, _thread.give_up = _thread.give_up, threading.Event()
     _thread.give_up.set()
     try:
@@ -95,8 +95,8 @@ def single_try() -> Iterator[None]:
 
 
 class RequestPool(ThreadPoolExecutor):
-    """Threads for requests. Shutting it down also ends their retries, so that Ctrl-C or an error
-    does not have to sit out an outage."""
+    """These threads send requests. Shutting them down also ends their retries, so that Ctrl-C or
+    an error does not have to sit out an outage."""
 
     def __init__(self, threads: int) -> None:
         self._give_up = give_up = threading.Event()
@@ -110,6 +110,6 @@ class RequestPool(ThreadPoolExecutor):
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int = 16) -> list[R]:
-    """`map` for many small storage requests."""
+    """Map a function that makes small storage requests over many items."""
     with RequestPool(threads) as pool:
         return list(pool.map(function, items))

@@ -1,4 +1,4 @@
-"""S3, through botocore.
+"""This module reaches S3 through botocore.
 
 pyarrow's client is not used: it asks for each object's size before reading it, completes an
 upload that was interrupted, cannot copy more than 5 GB and leaves a marker for each delete.
@@ -24,13 +24,23 @@ from botocore.config import Config
 
 from raydata.core.errors import OutageError, UsageError, one_line
 from raydata.core.storage import downloads
-from raydata.core.storage.bucket import DOWNLOADED, Bucket, Object, Page, Refused, whole_seconds
+from raydata.core.storage.bucket import (
+    DOWNLOADED,
+    Bucket,
+    Expired,
+    Object,
+    Page,
+    Refused,
+    is_switched_on,
+    whole_seconds,
+)
 from raydata.core.storage.retries import Unavailable, in_parallel, single_try
 
 _UPLOAD_PART = 16 << 20
 _COPY_PART = 256 << 20  # one request may copy at most 5 GB
 _MOST_PARTS = 10_000
-_PASSING = ("RequestTimeout", "OperationAborted", "IncompleteBody", "BadDigest", "ExpiredToken")
+_PASSING = ("RequestTimeout", "OperationAborted", "IncompleteBody", "BadDigest")
+_EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 _WRONG_KEYS = ("InvalidToken", "AuthorizationHeaderMalformed")
 _NO_ANSWER = (exceptions.ConnectionError, exceptions.HTTPClientError, parsers.ResponseParserError)
 _CREDENTIAL_VARIABLES = (
@@ -45,20 +55,25 @@ _CREDENTIAL_VARIABLES = (
 PutPart = Callable[[Mapping[str, Any], int, int], str]
 
 
-class _Client:
-    """botocore's client for one bucket, in the bucket's region."""
+class _BadCredentials(Exception):
+    """The credentials are set up in a way that cannot work, or a login has run out."""
 
-    def __init__(self, bucket: str, server: str | None, signing: bool) -> None:
-        self._bucket, self._server = bucket, server and downloads.with_scheme(server, "https")
-        with _credential_errors():
-            self._session = session = botocore.session.Session()
-            self._credentials = session.get_credentials() if signing else None
-        self.signs = self._credentials is not None
+
+class _Client:
+    """This is botocore's client for one bucket, in the bucket's region."""
+
+    def __init__(self, bucket: str, signed_in: botocore.session.Session | None) -> None:
+        self._session = session = signed_in or botocore.session.Session()
+        self._bucket, self._credentials = bucket, signed_in and signed_in.get_credentials()
+        self._server = _configured_server(session)
         self._certificates = session.get_config_variable("ca_bundle") or downloads.ca_bundle()
+        pays = signed_in and is_switched_on("AWS_REQUEST_PAYER")
+        self._headers = {"x-amz-request-payer": "requester"} if pays else {}
         # Times stay text: botocore's parser of dates is much of the cost of a listing.
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
         given = os.environ.get("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
-        self._s3 = self._client_in(given if server else self._real_region(given), self.signs)
+        region = given if self._server else self._real_region(given)
+        self._s3 = self._client_in(region, bool(signed_in))
         self._keys()  # as in `call`
         url = self._s3.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "k"})
         base = url.partition("?")[0].removesuffix("k")
@@ -68,10 +83,18 @@ class _Client:
         self._keys()  # renewed here, a role's failure is not taken for an answer of the store
         return getattr(self._s3, operation)(Bucket=self._bucket, **arguments)
 
+    def head(self, key: str) -> Any:
+        try:
+            return self.call("head_object", Key=key)
+        except exceptions.ClientError as error:
+            if self._credentials and error.response["Error"]["Code"] in ("400", "403"):
+                self.download(key, {"range": "bytes=0-0"})  # whose answer has a body, with a cause
+            raise
+
     def download(self, key: str, headers: Mapping[str, str]) -> downloads.Response:
         name = quote(key)
         if keys := self._keys():
-            request = AWSRequest("GET", self._downloads.base + name, headers)
+            request = AWSRequest("GET", self._downloads.base + name, {**headers, **self._headers})
             S3SigV4Auth(keys, "s3", self._s3.meta.region_name).add_auth(request)
             headers = dict(request.headers.items())
         response = self._downloads.get(name, headers)
@@ -85,6 +108,7 @@ class _Client:
             return self._credentials and self._credentials.get_frozen_credentials()
 
     def _client_in(self, region: str, signs: bool) -> Any:
+        style = (self._session.get_config_variable("s3") or {}).get("addressing_style")
         config = Config(
             signature_version="s3v4" if signs else UNSIGNED,
             retries={"total_max_attempts": 1, "mode": "standard"},
@@ -97,18 +121,24 @@ class _Client:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
             s3={
-                "addressing_style": "path" if self._server else "virtual",
+                "addressing_style": "path" if self._server and style != "virtual" else "virtual",
                 "payload_signing_enabled": False,
             },
         )
         client = self._session.create_client(
             "s3", region, endpoint_url=self._server, verify=self._certificates, config=config
         )
-        client.meta.events.register("before-sign.s3", _send_body_at_once)
+        client.meta.events.register("before-sign.s3", self._set_headers)
         return client
 
+    def _set_headers(self, request: AWSRequest, **_: Any) -> None:
+        # Waiting for "100 Continue" costs each upload a round trip, or a second if none comes.
+        del request.headers["Expect"]
+        for name, value in self._headers.items():
+            request.headers[name] = value
+
     def _real_region(self, guess: str) -> str:
-        """Amazon names it in a refusal too, so this takes no credentials."""
+        """Ask for the bucket's region. Amazon names it in a refusal too, so no key is needed."""
         try:
             answer = self._client_in(guess, False).head_bucket(Bucket=self._bucket)[
                 "ResponseMetadata"
@@ -121,14 +151,22 @@ class _Client:
 
 
 class S3Bucket(Bucket[_Client]):
+    scheme = "s3"
+    unsigned_variable = "AWS_NO_SIGN_REQUEST"
+    payer_setting = "AWS_REQUEST_PAYER=requester"
+
     def __init__(self, name: str) -> None:
         configured = any(map(os.environ.get, _CREDENTIAL_VARIABLES))
-        super().__init__("s3", name, configured or os.path.isdir(os.path.expanduser("~/.aws")))
-        self._server = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        super().__init__(name, configured or os.path.isdir(os.path.expanduser("~/.aws")))
 
-    def _connect(self, signing: bool) -> _Client:
+    def _find_credentials(self) -> Any:
+        with _credential_errors():
+            session = botocore.session.Session()
+            return session if session.get_credentials() else None
+
+    def _connect(self, credentials: Any) -> _Client:
         try:
-            return _Client(self.name, self._server or None, signing)
+            return _Client(self.name, credentials)
         except exceptions.ParamValidationError as error:  # no bucket can have this name
             raise self._missing("") from error
         except (UsageError, *_NO_ANSWER):
@@ -137,6 +175,8 @@ class S3Bucket(Bucket[_Client]):
             raise UsageError(f"Cannot connect to {self.uri} ({one_line(error)}).") from error
 
     def _translate(self, error: Exception) -> Exception:
+        if isinstance(error, _BadCredentials):
+            return self._bad_credentials(error)
         if isinstance(error, _NO_ANSWER):
             return Unavailable(one_line(error.__context__ or error))
         if not isinstance(error, exceptions.ClientError):
@@ -146,6 +186,10 @@ class S3Bucket(Bucket[_Client]):
         code = said.get("Code") or ""
         if code == "InvalidObjectState":
             return Refused(403, "the object is archived; restore it first")
+        if code in _EXPIRED:
+            return Expired(status, code)
+        if code == "RequestTimeTooSkewed":
+            return OutageError(f"This machine's clock is too far from that of {self.uri}: set it.")
         # A server that is starting up may not know its buckets yet.
         if code in _PASSING or (code == "NoSuchBucket" and self._has_answered):
             status = 503
@@ -156,9 +200,10 @@ class S3Bucket(Bucket[_Client]):
         return self._send(key, lambda client: client.call(operation, Key=key, **arguments))
 
     def _stat(self, key: str) -> Object:
-        found = self._call("head_object", key)
+        found = self._send(key, lambda client: client.head(key))
         changed = email.utils.parsedate_to_datetime(found["LastModified"])
-        return Object(key, found["ContentLength"], whole_seconds(changed))
+        encoding = found.get("ContentEncoding", "")
+        return Object(key, found["ContentLength"], whole_seconds(changed), encoding)
 
     def _page(self, prefix: str, recursive: bool, most: int, token: str | None) -> Page:
         query = {"Prefix": prefix, "MaxKeys": most}
@@ -178,7 +223,7 @@ class S3Bucket(Bucket[_Client]):
         ]
         prefixes = [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
         more = page.get("IsTruncated")
-        return Page(objects, prefixes, page.get("NextContinuationToken") if more else None)
+        return Page(objects, prefixes, page.get("NextContinuationToken", "") if more else None)
 
     def write(self, key: str, source: pa.NativeFile) -> None:
         def upload(part: Mapping[str, Any], start: int, length: int) -> str:
@@ -206,7 +251,7 @@ class S3Bucket(Bucket[_Client]):
             self._in_parts(key, source.size, _COPY_PART, copy)
 
     def _in_parts(self, key: str, size: int, part: int, put: PutPart) -> None:
-        """A multipart upload. `put(arguments, start, length)` sends one part and gives its ETag."""
+        """Upload in parts. `put(arguments, start, length)` sends one, and returns its ETag."""
         part = max(part, -(-size // _MOST_PARTS))
         # The store forgets an upload once it is complete, also if we never got that answer.
         with contextlib.suppress(FileNotFoundError):
@@ -237,9 +282,18 @@ def _with_digest(body: bytes) -> dict[str, Any]:
     return {"Body": body, "ContentMD5": base64.b64encode(digest).decode()}
 
 
-def _send_body_at_once(request: AWSRequest, **_: Any) -> None:
-    """Waiting for "100 Continue" costs each upload a round trip, or a second if none comes."""
-    del request.headers["Expect"]
+def _configured_server(session: botocore.session.Session) -> str | None:
+    """Return the server that stands in for Amazon's, from where botocore would take it."""
+    if session.get_config_variable("ignore_configured_endpoint_urls"):
+        return None
+    profile, services = session.get_scoped_config(), session.full_config.get("services", {})
+    server = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if not server and (section := profile.get("services")):
+        if section not in services:
+            raise UsageError(f"The AWS config file has no section [services {section}].")
+        server = services[section].get("s3", {}).get("endpoint_url")
+    server = server or profile.get("endpoint_url")
+    return downloads.with_scheme(server, "https") if server else None
 
 
 @contextlib.contextmanager
@@ -250,4 +304,4 @@ def _credential_errors() -> Iterator[None]:
     except (*_NO_ANSWER, exceptions.CredentialRetrievalError) as error:
         raise Unavailable(one_line(error)) from error
     except (exceptions.BotoCoreError, exceptions.ClientError, RuntimeError) as error:
-        raise UsageError(f"Cannot get AWS credentials ({one_line(error)}).") from error
+        raise _BadCredentials(error) from error

@@ -1,17 +1,33 @@
-"""Temporary files, for what is too large to hold in memory."""
+"""Temporary files hold what is too large for memory."""
 
 import contextlib
 import os
+import shutil
+import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
+from pathlib import Path
 
 from raydata.core.errors import OutageError
-from raydata.core.storage.folder import scratch_folder
+
+
+def scratch_folder() -> Path:
+    """Return this process's temporary folder, and remove those of dead processes."""
+    import psutil
+
+    root = Path(tempfile.gettempdir(), f"raydata-{os.getuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    for other in root.iterdir():
+        if other.name.isdigit() and not psutil.pid_exists(int(other.name)):
+            shutil.rmtree(other, ignore_errors=True)
+    mine = root / str(os.getpid())
+    mine.mkdir(exist_ok=True)
+    return mine
 
 
 class ScratchFile:
-    """A local file that is removed when this object is dropped."""
+    """This local file is removed when the object is dropped."""
 
     def __init__(self) -> None:
         with _writing():
@@ -31,7 +47,7 @@ def _remove(path: str) -> None:
 
 @contextlib.contextmanager
 def _writing() -> Iterator[None]:
-    """A full disk is no input's fault."""
+    """Report a full disk as an outage, as it is no input's fault."""
     try:
         yield
     except OSError as error:

@@ -3,10 +3,13 @@
 import contextlib
 import errno
 import fcntl
+import functools
+import gzip
 import itertools
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -15,12 +18,16 @@ import time
 import uuid
 from unittest import mock
 
+import botocore.session
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from google.cloud.storage import Client
 from support.checks import decoded, listed, reasons
-from support.pictures import encoded, photo
+from support.films import film
+from support.layouts import archive
+from support.pictures import encoded, photo, put
 from support.servers import SLOW_DOWN, Gcs, Proxy, certificate, s3_error, wait_for
 
 import raydata
@@ -37,6 +44,7 @@ from raydata.store import lock
 from raydata.store.folder import LOCK, DatasetFolder
 
 PATIENCE = "RAYDATA_STORE_RETRY_SECONDS"
+GRANTED = 200, b'{"access_token": "granted", "expires_in": 3600}'
 only_s3 = pytest.mark.parametrize("scheme", ["s3"])
 only_gs = pytest.mark.parametrize("scheme", ["gs"])
 
@@ -249,7 +257,7 @@ def test_revoked_credentials_stop_a_run_and_fail_no_input(folder, proxy):
         s3_error(403, "AccessDenied") if any(".jpg" in r.path for r in proxy.requests) else None
     )
     proxy.requests.clear()
-    with pytest.raises(OutageError):
+    with pytest.raises(OutageError, match="was denied"):
         decoded(ImageFolder(folder.uri))
 
 
@@ -277,11 +285,246 @@ def test_credentials_come_from_a_profile_and_a_public_bucket_needs_none(
 
 
 @pytest.fixture
+def no_keys(proxy, tmp_path, monkeypatch):
+    """Gives an empty ~/.aws."""
+    for name in {*s3_protocol._CREDENTIAL_VARIABLES, "AWS_SECRET_ACCESS_KEY"}:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".aws").mkdir()
+    return tmp_path / ".aws"
+
+
+@only_s3
+def test_a_search_for_credentials_that_fails_is_made_again(folder, proxy, no_keys, monkeypatch):
+    """The proxy also plays the metadata service of an instance."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", proxy.url)
+    keys = {"AccessKeyId": "tests", "SecretAccessKey": "tests-secret", "Token": ""}
+    role = json.dumps(keys | {"Expiration": "2999-01-01T00:00:00Z"}).encode()
+    failures = 0
+
+    def metadata(request):
+        nonlocal failures
+        if request.path == "/latest/api/token":
+            return 200, b"token"
+        if request.path.endswith("/security-credentials/"):
+            failures -= 1
+            return (500, b"") if failures >= 0 else (200, b"role")
+        return (200, role) if request.path.startswith("/latest/") else None
+
+    proxy.answer, failures = metadata, 1
+    folder.write("a", b"data")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "")  # for a new client
+    monkeypatch.setattr("raydata.core.storage.bucket._LOOKUP_SECONDS", 0)
+    failures = 100
+    with pytest.raises(UsageError, match="none were found"):
+        storage.check_bucket(folder.uri)
+    failures = 0
+    assert storage.read_bytes(folder.path("a")) == b"data"
+
+
+@only_s3
+@pytest.mark.parametrize(
+    "config",
+    [
+        "[default]\nendpoint_url = {url}",
+        "[default]\nendpoint_url = {dead}\nservices = a\n[services a]\ns3 =\n endpoint_url = {url}",
+        "[default]\nendpoint_url = {url}\nservices = a\n[services a]\nsts =\n region = x",
+    ],
+)
+def test_the_server_in_the_aws_config_file_is_used(folder, proxy, config, tmp_path, monkeypatch):
+    path = put(tmp_path / "config", config.format(url=proxy.url, dead="http://127.0.0.1:9"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(path))
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    session = botocore.session.Session()
+    assert s3_protocol._configured_server(session) == proxy.url  # before anything is sent
+    assert session.create_client("s3").meta.endpoint_url == proxy.url
+    folder.write("a", b"data")
+    assert storage.read_bytes(folder.path("a")) == b"data" and len(proxy.requests) == 2
+    monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")
+    assert s3_protocol._configured_server(botocore.session.Session()) is None
+
+
+@only_s3
+@pytest.mark.parametrize(
+    "answer, cause",
+    [
+        (s3_error(400, "ExpiredToken"), "have expired"),
+        (s3_error(403, "RequestTimeTooSkewed"), "clock"),
+    ],
+)
+def test_an_expired_token_or_a_wrong_clock_is_named_at_once(folder, proxy, answer, cause):
+    proxy.answer = lambda request: answer
+    for operation, _ in every_operation(folder):
+        with pytest.raises(OutageError, match=cause):
+            operation()
+    assert len(proxy.requests) <= 4 * len(every_operation(folder))
+
+
+@only_s3
+def test_keys_that_a_tool_renews_in_their_file_are_picked_up(folder, proxy, no_keys):
+    keys = "[default]\naws_access_key_id = tests\naws_secret_access_key = tests-secret\n"
+    put(no_keys / "credentials", f"{keys}aws_session_token = old\n")
+
+    def expire(request):
+        if request.headers["X-Amz-Security-Token"] == "old":
+            put(no_keys / "credentials", keys)
+            return s3_error(400, "ExpiredToken")
+
+    proxy.answer = expire
+    folder.write("a", b"data")
+    assert folder.files() == ["a"]
+
+
+@only_s3
+def test_a_public_bucket_is_read_in_spite_of_keys_and_a_private_one_with_them(
+    s3, folder, proxy, tmp_path, monkeypatch
+):
+    s3.client().create_dir("public")
+    public = s3.upload(put(tmp_path / "a", b"data").parent, "public/open")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "for another store")
+    with pytest.raises(UsageError, match="AWS_NO_SIGN_REQUEST=YES"):
+        storage.check_bucket(public)
+    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES")
+    proxy.answer = lambda r: s3_error(403, "AccessDenied") if "closed" in r.path else None
+    with pytest.raises(PermissionError):
+        storage.read_bytes(f"{public}/closed")
+    assert storage.read_bytes(f"{public}/a") == b"data"
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests-secret")
+    folder.write("a", b"private")
+    assert storage.worker_environment() == {"AWS_NO_SIGN_REQUEST": "YES", PATIENCE: "20"}
+
+
+@pytest.fixture
+def google_key(proxy, tmp_path, monkeypatch):
+    """A service account, which asks the proxy for its token."""
+    account = {"type": "service_account", "client_email": "a@b.test", "project_id": "p"}
+    account |= {"private_key": rsa_key(), "token_uri": f"{proxy.url}/token"}
+    path = put(tmp_path / "key.json", json.dumps(account))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(path))
+
+
+@functools.cache
+def rsa_key():
+    return subprocess.run(["openssl", "genrsa", "2048"], capture_output=True, text=True).stdout
+
+
+def test_the_requester_pays_only_when_asked_to(scheme, folder, proxy, google_key, monkeypatch):
+    missing = {"error": {"message": "Bucket is a requester pays bucket but no user project"}}
+    refusal = (
+        s3_error(403, "AccessDenied") if scheme == "s3" else (400, json.dumps(missing).encode())
+    )
+
+    def charge(request):
+        if request.path == "/token":
+            return GRANTED
+        signed = "x-amz-request-payer" in (request.headers["Authorization"] or "")
+        agreed = signed and request.headers["x-amz-request-payer"] == "requester"
+        return None if agreed or "userProject=mine" in request.path else refusal
+
+    proxy.answer = charge
+    variable = "AWS_REQUEST_PAYER" if scheme == "s3" else "GS_USER_PROJECT"
+    with pytest.raises(UsageError, match=f"requester pays needs {variable}="):
+        storage.check_bucket(folder.uri)
+    monkeypatch.setenv(variable, "requester" if scheme == "s3" else "mine")
+    for operation, wanted in every_operation(folder):
+        assert operation() == wanted
+
+
+@only_gs
+@pytest.mark.parametrize(
+    "token, cause",
+    [(GRANTED, "have expired"), ((400, b'{"error": "invalid_grant"}'), "invalid_grant")],
+)
+def test_a_google_login_that_ran_out_is_named_and_a_public_bucket_needs_none(
+    folder, proxy, google_key, token, cause, monkeypatch
+):
+    def refuse_tokens(request):
+        if request.path == "/token":
+            return token
+        return (401, b"") if request.headers["Authorization"] else None
+
+    proxy.answer = refuse_tokens
+    with pytest.raises(raydata.RaydataError, match=f"{cause}.*GS_NO_SIGN_REQUEST=YES"):
+        folder.files()
+    monkeypatch.setenv("GS_NO_SIGN_REQUEST", "YES")
+    before = dict(os.environ)
+    assert folder.files() == [] and os.environ == before
+
+
+def put_gzipped(scheme, proxy, uri, stored):
+    """Store an object with Content-Encoding: gzip, through the store's own library."""
+    key = uri.split("/", 3)[3]
+    if scheme == "s3":
+        client = botocore.session.Session().create_client("s3")
+        client.put_object(Bucket="data", Key=key, Body=stored, ContentEncoding="gzip")
+    else:
+        blob = Client.create_anonymous_client().bucket("data").blob(key)
+        blob.content_encoding = "gzip"
+        blob.upload_from_string(stored)
+        # Google sends this header with a download, and the emulator does not.
+        proxy.headers = lambda r: {"content-encoding": "gzip"} if "alt=media" in r.path else {}
+
+
+def test_an_object_that_is_stored_gzipped_gives_its_content(scheme, folder, proxy, tmp_path):
+    picture = encoded(photo(16, 16))
+    put(tmp_path / "photos/cat/a.jpg", picture)
+    put(tmp_path / "photos/metadata.csv", "file_name,label\ncat/a.jpg,tabby\n")
+    film(tmp_path / "videos/a/x.mp4", 40)
+    for name in ("a.tar", "a.zip"):
+        archive(tmp_path / name, {"cat/a.jpg": picture, "dog/b.jpg": picture})
+    for name in storage.Folder(str(tmp_path)).files():
+        put_gzipped(scheme, proxy, folder.path(name), gzip.compress((tmp_path / name).read_bytes()))
+    sources = dict.fromkeys(("photos", "a.tar", "a.zip"), ImageFolder)
+    for name, source in {**sources, "videos": raydata.VideoFolder}.items():
+        remote = decoded(source(folder.path(name)), size=16)
+        assert remote == decoded(source(tmp_path / name), size=16) and not reasons(remote)
+
+    noise = random.Random(0).randbytes(1000)  # which gzip makes longer
+    packed = gzip.compress(noise)
+    for name, stored in {"noise": packed, "a.csv.gz": packed, "bad/a.jpg": packed[:-9]}.items():
+        put_gzipped(scheme, proxy, folder.path(name), stored)
+    path = folder.path("noise")
+    file = storage.open_file(path)
+    assert (file.size(), file.read_at(10, 500)) == (1000, noise[500:510])
+    assert storage.read_bytes(path) == storage.read_sized(path, 1000) == noise
+    assert storage.read_listed(path, len(packed), 10) == noise[:11]
+    assert storage.read_bytes(folder.path("a.csv.gz")) == packed
+    assert reasons(decoded(ImageFolder(folder.path("bad")))) == {"a.jpg": "unreadable"}
+
+
+@only_s3
+def test_a_listing_may_come_in_any_order_but_not_in_part(folder, proxy):
+    put_photos(folder)
+    wanted = listed(ImageFolder(folder.uri))
+
+    def backwards(_, status, body):
+        entries = re.findall(b"<Contents>.*?</Contents>", body)
+        return status, body.replace(b"".join(entries), b"".join(reversed(entries)))
+
+    proxy.rewrite = backwards
+    assert [name for name, _ in storage.objects(folder.uri)][0] == "cat/3.jpg"
+    assert listed(ImageFolder(folder.uri)) == wanted
+    proxy.rewrite = lambda _, status, body: (status, body.replace(b"ted>false", b"ted>true"))
+    with pytest.raises(OutageError, match="cuts a listing short"):
+        listed(ImageFolder(folder.uri))
+
+
+@only_gs
+def test_an_empty_object_with_a_folders_name_does_not_hide_the_folder(folder):
+    put_photos(folder)
+    folder.write("cat", b"")
+    folder.write("empty", b"")
+    assert len(listed(ImageFolder(folder.path("cat")))) == 4
+    assert storage.info(folder.path("empty")).is_file
+
+
+@pytest.fixture
 def cloud(tmp_path, monkeypatch):
     """An `https_proxy` that plays Amazon and Google. No other host can be looked up."""
     hosts = [f"{b}s3.{r}.amazonaws.com" for b in ("", "*.") for r in ("us-west-2", "eu-south-1")]
     running = Proxy(None, certificate(tmp_path, [*hosts, "storage.googleapis.com"]))
-    running.headers = {"x-amz-bucket-region": "eu-south-1"}
+    running.headers = lambda request: {"x-amz-bucket-region": "eu-south-1"}
     running.answer = lambda request: (403, b"") if request.method == "HEAD" else (200, b"data")
     look_up = socket.getaddrinfo
 
@@ -363,16 +606,10 @@ def test_a_large_google_object_is_sent_in_parts_and_never_appears_in_part(
 
 
 @only_gs
-def test_a_google_service_account_signs_in_once(folder, proxy, tmp_path, monkeypatch):
-    key = subprocess.run(["openssl", "genrsa", "2048"], capture_output=True, text=True).stdout
-    account = {"type": "service_account", "client_email": "a@b.test", "project_id": "p"}
-    account |= {"private_key": key, "token_uri": f"{proxy.url}/token"}
-    (tmp_path / "key.json").write_text(json.dumps(account))
-    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
-
+def test_a_google_service_account_signs_in_once(folder, proxy, google_key):
     def guard(request):
         if request.path == "/token":
-            return 200, b'{"access_token": "granted", "expires_in": 3600}'
+            return GRANTED
         return None if request.headers["Authorization"] == "Bearer granted" else (401, b"")
 
     proxy.answer = guard
