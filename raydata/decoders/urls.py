@@ -1,4 +1,4 @@
-"""Rows of a URL table to rows of images."""
+"""This decoder turns a table of URLs into rows of images."""
 
 import hashlib
 import threading
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from raydata.columns import Columns, Value
 from raydata.core.errors import BadInput, UsageError, opt
+from raydata.core.ledger import Entry, note
 from raydata.core.options import Download, Pixels, Screening
 from raydata.core.records import Reference, Row
 from raydata.decoders.fetch import Fetched
@@ -19,28 +20,41 @@ from raydata.sources.tables.roles import BOXES, HASH
 from raydata.web.download import Downloader
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by their digests' digits
+_UNCHECKED = Entry("hash_missing", "downloads that were not checked, as their row gives no hash")
 
 
-def check_hash(reference: Reference, digest: Callable[[str], str]) -> None:
-    """`digest` gives the download's, from the name of an algorithm."""
+def checked_download(reference: Reference, digest: Callable[[str], str], options: Download) -> Row:
+    """Return a download's columns, or raise BadInput if it is not the file that its row meant.
+    `digest` gives the download's, from the name of an algorithm."""
+    sha256 = digest("sha256")
+    if options.placeholders and sha256.startswith(tuple(options.placeholders.split(","))):
+        raise BadInput("placeholder", f"its sha256, {sha256}, is among --placeholders")
+    url = reference.values.get("url") if reference.file.member else reference.file.source
     if expected := (reference.details.get(HASH) or "").strip().lower():
         name = _ALGORITHMS.get(len(expected), "sha256")
-        if (found := digest(name)) != expected:
+        if (found := sha256 if name == "sha256" else digest(name)) != expected:
             raise BadInput("hash_mismatch", f"its {name} is {found}, not {expected:.128}")
+    return {"url": url, "sha256": sha256}
+
+
+def download_notes(reference: Reference) -> list[Entry]:
+    """Return what the ledger should know of a download that is written."""
+    unchecked = HASH in reference.details and not (reference.details[HASH] or "").strip()
+    return [_UNCHECKED] if unchecked else []
 
 
 class LazyDownloader:
-    """Starts its thread in the process that first fetches, which may be a fork."""
+    """This downloader starts its thread in the process that first fetches, which may be a fork."""
 
     def __init__(self, options: Download, to_disk: bool = False) -> None:
-        self._options, self._to_disk = options, to_disk
+        self.options, self._to_disk = options, to_disk
         self._downloader: Downloader | None = None
         self._starting = threading.Lock()
 
     def fetch(self, references: list[Reference]) -> Fetched:
         with self._starting:
             if not (downloader := self._downloader):
-                downloader = self._downloader = Downloader(self._options, self._to_disk)
+                downloader = self._downloader = Downloader(self.options, self._to_disk)
                 weakref.finalize(self, downloader.stop).atexit = False
         wanted = [at for at, reference in enumerate(references) if not reference.problem]
         yield from ((at, row.problem) for at, row in enumerate(references) if row.problem)
@@ -94,13 +108,10 @@ class UrlDecoder(ImageDecoder):
 
     def samples(self, reference: Reference, payload: Payload) -> Iterator[Row]:
         data = payload.data
-        digest = hashlib.sha256(data).hexdigest()
-        check_hash(
-            reference,
-            lambda name: digest if name == "sha256" else hashlib.new(name, data).hexdigest(),
+        download = checked_download(
+            reference, lambda name: hashlib.new(name, data).hexdigest(), self._downloads.options
         )
         boxes = privacy.parse_boxes(reference.details[BOXES]) if BOXES in reference.details else []
         picture = self._blurred(data, boxes) if boxes else self.picture(payload)
-        url = reference.values.get("url") if reference.file.member else reference.file.source
         exif = {"exif": privacy.exif_json(data)} if self._screening.keep_exif else {}
-        yield {**self.sample(data, picture), "url": url, "sha256": digest, **exif}
+        yield note({**self.sample(data, picture), **download, **exif}, *download_notes(reference))

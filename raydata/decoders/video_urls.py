@@ -1,6 +1,6 @@
-"""Rows of a table of video URLs to rows of clips."""
+"""This decoder turns a table of video URLs into rows of clips."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from raydata.columns import Columns, Value
 from raydata.core.errors import BadInput
+from raydata.core.ledger import note
 from raydata.core.limits import MAX_VIDEO_BYTES
 from raydata.core.options import Download, option
 from raydata.core.records import Reference, Row
 from raydata.decoders.clips import ClipDecoder
 from raydata.decoders.fetch import Fetched
-from raydata.decoders.urls import LazyDownloader, check_hash
+from raydata.decoders.urls import LazyDownloader, checked_download, download_notes
 from raydata.decoders.video_files import LocalFile
 
 _MANY_SHARDS = 256
@@ -45,6 +46,9 @@ class VideoUrlDecoder(ClipDecoder):
         for at, body in self._downloads.fetch(references):
             yield at, body if isinstance(body, BadInput) else LocalFile(body.path, body)
 
+    def rows(self, reference: Reference, payload: LocalFile) -> Iterator[Row]:
+        for number, row in enumerate(super().rows(reference, payload)):
+            yield row if number else note(row, *download_notes(reference))
+
     def carried(self, reference: Reference, file: LocalFile) -> Row:
-        check_hash(reference, file.digest)
-        return reference.values | {"url": reference.file.source, "sha256": file.digest("sha256")}
+        return reference.values | checked_download(reference, file.digest, self._downloads.options)

@@ -1,1 +1,1 @@
-"""Downloads: the client, the address guard and the limits for each host."""
+"""This package downloads URLs, with a guard on addresses and a limit for each host."""

@@ -1,4 +1,4 @@
-"""Which addresses a stranger's URL may lead to."""
+"""This guard decides which addresses a stranger's URL may lead to."""
 
 import ipaddress
 import socket
@@ -19,8 +19,8 @@ _INTERNAL = [
 
 
 def is_public(address: str) -> bool:
-    """False for loopback, private, link-local, shared, reserved and clouds' internal addresses,
-    also when an IPv6 address wraps one."""
+    """Return False for loopback, private, link-local, shared, reserved and clouds' internal
+    addresses, also when an IPv6 address wraps one."""
     ip = ipaddress.ip_address(address.partition("%")[0])
     if isinstance(ip, ipaddress.IPv6Address):
         wrapped = ip.ipv4_mapped or ip.sixtofour or (ip.teredo and ip.teredo[1])
@@ -46,8 +46,8 @@ class PrivateAddress(OSError):
 
 
 def public_socket(found: tuple) -> socket.socket:
-    """A socket for one result of `getaddrinfo`. The check stands here, at the last step before
-    connecting, so that no redirect, spelling or second DNS answer gets around it."""
+    """Make a socket for one result of `getaddrinfo`. The check stands here, at the last step
+    before connecting, so that no redirect, spelling or second DNS answer gets around it."""
     family, kind, protocol, _, (address, *_) = found
     try:
         allowed = is_public(address)

@@ -1,4 +1,4 @@
-"""One HTTP request, and the reason for each way in which it can fail."""
+"""The client makes one HTTP request, and gives each way in which it can fail a reason."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ import socket
 import ssl
 import time
 import urllib.request
+import weakref
 from datetime import UTC
 
 import aiohttp
@@ -38,20 +39,21 @@ class Throttled(BadInput):
 
 
 class Client:
-    """Use it on one event loop. With `to_disk`, bodies are files."""
+    """A client belongs to one event loop. With `to_disk`, bodies are files."""
 
     def __init__(self, options: Download, outage: OutageWatch, to_disk: bool = False) -> None:
         self._options, self._outage, self._to_disk = options, outage, to_disk
         self._proxies = urllib.request.getproxies_environment()
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
-        _raise_file_limit()
+        self._sockets = weakref.WeakSet[socket.socket]()
+        self._most_kept = socket_budget()
 
     async def close(self) -> None:
         for session in self._sessions.values():
             await session.close()
 
     async def get(self, url: URL, seconds: float) -> Body | URL:
-        """The body, or where a redirect leads. Raises BadInput."""
+        """Return the body, or where a redirect leads, or raise BadInput."""
         options, proxy = self._options, None
         try:
             async with asyncio.timeout(seconds) as deadline:
@@ -61,8 +63,10 @@ class Client:
                 session = self._session(guarded=not (proxy or options.allow_private))
                 secure = url.scheme == "https"
                 tls = self._tls if secure else not options.no_verify_tls
+                # An idle connection to each of many hosts would use up the process's files.
+                headers = {"Connection": "close"} if len(self._sockets) > self._most_kept else None
                 async with session.get(
-                    url, allow_redirects=False, proxy=proxy, ssl=tls
+                    url, headers=headers, allow_redirects=False, proxy=proxy, ssl=tls
                 ) as response:
                     self._outage.answered(_address(proxy or url), secure)
                     if response.status != 200:
@@ -94,7 +98,7 @@ class Client:
 
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext | bool:
-        """With the authorities that are set now, where aiohttp's own has those of its import."""
+        """Trust the authorities that are set now, where aiohttp keeps those of its import."""
         if self._options.no_verify_tls:
             return False
         context = ssl.create_default_context()
@@ -109,7 +113,7 @@ class Client:
                 ttl_dns_cache=_DNS_SECONDS,
                 dns_cache_max_size=_DNS_HOSTS,
                 resolver=aiohttp.ThreadedResolver(),
-                socket_factory=public_socket if guarded else None,
+                socket_factory=functools.partial(self._new_socket, guarded),
             )
             self._sessions[guarded] = aiohttp.ClientSession(
                 connector=connector,
@@ -120,6 +124,11 @@ class Client:
                 max_field_size=1 << 16,
             )
         return self._sessions[guarded]
+
+    def _new_socket(self, guarded: bool, address: tuple) -> socket.socket:
+        made = public_socket(address) if guarded else socket.socket(*address[:3])
+        self._sockets.add(made)
+        return made
 
     def _proxy(self, url: URL) -> URL | None:
         proxy = self._proxies.get(url.scheme)
@@ -141,7 +150,8 @@ class Client:
             return BadInput("bad_url", one_line(error))
         if code in _EXHAUSTED:
             return OutageError(
-                f"This machine is out of sockets ({one_line(cause)}); lower {opt('connections')}."
+                f"This machine is out of sockets ({one_line(cause)}); lower {opt('connections')}, "
+                "or raise `ulimit -n`."
             )
         proxy_is_down = proxied and isinstance(error, aiohttp.ClientConnectorError)
         timeout = isinstance(error, TimeoutError)
@@ -160,7 +170,7 @@ def _address(url: URL) -> tuple[str, int]:
 
 
 def _redirect(url: URL, response: aiohttp.ClientResponse) -> URL:
-    """Raises BadInput for a response that is no redirect."""
+    """Return a redirect's target, and raise BadInput for any other response."""
     status, headers = response.status, response.headers
     if status in (301, 302, 303, 307, 308) and "Location" in headers:
         return redirect_target(url, headers["Location"])
@@ -183,7 +193,7 @@ def _check_before_proxy(host: str, window: float) -> None:
 
 
 def _seconds(retry_after: str) -> float:
-    """A Retry-After header gives seconds or a date."""
+    """Read a Retry-After header, which gives seconds or a date."""
     with contextlib.suppress(ValueError, OverflowError):
         if retry_after.strip().replace(".", "", 1).isdigit():
             return float(retry_after)
@@ -192,9 +202,8 @@ def _seconds(retry_after: str) -> float:
     return 0.0
 
 
-def _raise_file_limit() -> None:
-    """Idle connections to many hosts are kept alive, and each is a file."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+def socket_budget() -> int:
+    """Return a quarter of the files that this process may open. It bounds the requests at once,
+    and also the connections that are kept, which leaves room for both and for other files."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(1, (1 << 20 if limit == resource.RLIM_INFINITY else limit) // 4)

@@ -1,4 +1,4 @@
-"""Download many URLs at once, on an event loop in a thread of its own."""
+"""A downloader fetches many URLs at once, on an event loop in a thread of its own."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class Downloader:
         self._thread.start()
 
     def submit(self, url: str) -> Future[bytes | BadInput]:
-        """One download, for a caller that bounds its own memory."""
+        """Start one download, for a caller that bounds its own memory."""
         future: Future[bytes | BadInput] = Future()
 
         def deliver(_: int, result: Result) -> None:
@@ -50,9 +50,9 @@ class Downloader:
         return future
 
     def fetch(self, urls: Sequence[str]) -> Iterator[tuple[int, Body | BadInput]]:
-        """Each URL's position and result as they arrive, so that a slow link holds up no other.
-        They come near enough to their order for the consumer to put them back into it.
-        Raises OutageError if the failures are this machine's."""
+        """Yield each URL's position and result as they arrive, so that a slow link holds up no
+        other. They come near enough to their order for the consumer to put them back into it.
+        OutageError is raised if the failures are this machine's."""
         arrived: queue.SimpleQueue[tuple[int, Result]] = queue.SimpleQueue()
 
         def deliver(position: int, result: Result) -> None:
@@ -91,7 +91,7 @@ class Downloader:
                 self._loop.call_soon_threadsafe(self._scheduler.remove, batch)
 
     def stop(self) -> None:
-        """Any thread may call this, at any time. The connections close soon after."""
+        """Stop, from any thread and at any time. The connections close soon after."""
         with contextlib.suppress(RuntimeError):  # it has stopped already
             self._loop.call_soon_threadsafe(self._loop.stop)
 

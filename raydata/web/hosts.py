@@ -1,4 +1,4 @@
-"""How fast one host may be asked, learnt from its 429s.
+"""A `Host` learns from a server's 429s how fast it may be asked.
 
 Actors share nothing. Each one pauses when it is refused, goes on at the rate that it really
 got, and then tries a little more, so together they settle near the host's limit.
@@ -19,7 +19,7 @@ _jitter = random.SystemRandom()
 
 
 class Host:
-    """Times are those of the event loop's clock."""
+    """This is one host's rate and pauses. Times are those of the event loop's clock."""
 
     def __init__(self, most_requests: int, now: float) -> None:
         self._free = most_requests
@@ -63,7 +63,7 @@ class Host:
                 self.rate = math.inf
 
     def refused(self, now: float, retry_after: float, pauses: int, first_try: bool) -> None:
-        """`pauses` is as it was when the request began."""
+        """Pause after a refusal. `pauses` is as it was when the request began."""
         pause = retry_after if retry_after <= LONGEST_WAIT else 0
         if pauses == self.pauses:
             if not self._refused_rounds:
@@ -79,7 +79,7 @@ class Host:
         self.next_start = max(self.next_start, now + pause)
 
     def is_given_up(self, now: float, first_try: bool) -> bool:
-        """Whether a link should fail without a request."""
+        """Tell whether a link should fail without a request."""
         return now < self._given_up_until and (self._given_up_on_all or not first_try)
 
     def _resume(self, now: float) -> None:

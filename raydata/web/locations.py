@@ -1,4 +1,4 @@
-"""Read a link, and the target of a redirect, as a browser does."""
+"""These functions read a link, and the target of a redirect, as a browser does."""
 
 import re
 import string
@@ -16,7 +16,7 @@ _IGNORED = str.maketrans("", "", "\t\r\n")
 
 
 def parse(link: str) -> URL:
-    """What is encoded already goes out byte for byte, or a signed URL would break."""
+    """Read a link. What is encoded already goes out byte for byte, or a signed URL would break."""
     if not (link := link.strip()):
         raise BadInput("bad_url", "the URL is empty")
     return _url(*_split(link))

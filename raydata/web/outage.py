@@ -1,4 +1,4 @@
-"""Tell this machine's own failure from dead links, contacting none but the list's hosts."""
+"""A watch tells this machine's failure from dead links, contacting none but the list's hosts."""
 
 import os
 import socket
@@ -59,7 +59,7 @@ class OutageWatch:
             self._untrusted_because = getattr(error, "verify_message", str(error))
 
     def check(self, final: bool) -> None:
-        """Call after each failure, and with `final` before results are stored."""
+        """Raise in an outage. It is called after each failure, and with `final` at the end."""
         if final and self._trusts_nobody():
             raise OutageError(
                 f"This machine accepts no host's certificate ({self._untrusted_because}): check "

@@ -1,4 +1,4 @@
-"""Whether a server asks that an image be left out of datasets."""
+"""A server can ask that an image be left out of datasets."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ _RULES_WITH_VALUES = ("max-snippet", "max-image-preview", "max-video-preview", "
 
 
 def opt_out(headers: Iterable[str], user_agent: str) -> str | None:
-    """The rule, if any, by which X-Robots-Tag headers exclude this client."""
+    """Return the rule, if any, by which X-Robots-Tag headers exclude this client."""
     tokens = {"raydata", *re.findall(r"[\w.-]+", user_agent.lower())}
     for header in headers:
         applies = True

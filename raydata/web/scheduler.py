@@ -1,5 +1,5 @@
-"""Which link is requested next. A link that waits for its host holds no connection, no task and
-no memory for a body, and its timeout does not run."""
+"""The scheduler decides which link is requested next. A link that waits for its host holds no
+connection, no task and no memory for a body, and its timeout does not run."""
 
 import asyncio
 import math
@@ -13,7 +13,7 @@ from yarl import URL
 from raydata.core.errors import TRANSIENT, BadInput
 from raydata.core.options import Download
 from raydata.web import locations
-from raydata.web.client import Body, Client, Throttled
+from raydata.web.client import Body, Client, Throttled, socket_budget
 from raydata.web.hosts import LONGEST_WAIT, Host
 
 Result = Body | Exception  # a BadInput is the link's failure, and any other stops the run
@@ -37,7 +37,7 @@ class Link:
 
 @dataclass(eq=False)
 class Batch:
-    """One consumer's links. Its thread raises the two bounds as it takes results."""
+    """A batch holds one consumer's links. Its thread raises the two bounds as it takes results."""
 
     most_results: float = math.inf  # counting those of running requests
     horizon: float = math.inf  # the first position that must not start yet
@@ -56,14 +56,14 @@ class Batch:
 
 
 class Scheduler:
-    """Call it only on its event loop."""
+    """A scheduler may be called only on its event loop."""
 
     def __init__(self, options: Download, client: Client, loop: asyncio.AbstractEventLoop) -> None:
         self._options, self._client, self._loop = options, client, loop
         self._batches: dict[Batch, None] = {}  # the oldest goes first
         self._hosts = weakref.WeakValueDictionary[tuple[str | None, int | None], Host]()
         self._refusals: dict[Host, BadInput] = {}  # the latest, of the only hosts worth remembering
-        self._free = options.connections
+        self._free = min(options.connections, socket_budget())
         self._dispatch_due = False
         self._alarm: asyncio.TimerHandle | None = None
 
@@ -108,7 +108,8 @@ class Scheduler:
                 del batch.waiting[host]
 
     def _admit(self, batch: Batch, now: float) -> None:
-        """The links of a slowed host push the horizon back: they will come in order anyway."""
+        """Start or queue new links. Those of a slowed host push the horizon back, as they will
+        come in order anyway."""
         if not batch.new:
             return
         slowed = sum(len(links) for host, links in batch.waiting.items() if host.slowed)
@@ -197,7 +198,7 @@ class Scheduler:
     def _refused(
         self, batch: Batch, link: Link, host: Host, pauses: int, refusal: Throttled
     ) -> None:
-        """This uses up no retry: the fault is our pace, and not the link's."""
+        """Slow the host down, and use up no retry: the fault is our pace, and not the link's."""
         now, first_try = self._loop.time(), not link.refusals
         self._refusals[host] = failure = BadInput(*refusal.args)
         # A link that is refused again while others get through must not hold them up.

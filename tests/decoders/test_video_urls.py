@@ -74,7 +74,7 @@ def test_each_bad_link_fails_with_its_reason_and_leaves_no_file(tmp_path, site, 
     wanted |= dict.fromkeys(("endless/0", "bomb/0", "ok/2"), "too_large")
     wanted |= dict.fromkeys(("gzip/0", "redirect/0//ok/0", "busy/0/0"))
     source = UrlTable(table(tmp_path, site, "url", *wanted), videos=True)
-    found = reasons(decoded(source, **SMALL, max_bytes=100_000, timeout=2, retries=0))
+    found = reasons(decoded(source, **SMALL, max_bytes=100_000, timeout=1, retries=0))
     assert {link: found.get(f"{at:09}") for at, link in enumerate(wanted)} == wanted
     servers.wait_for(lambda: not os.listdir(storage.scratch_folder()), 5)
     site.hits.clear()
@@ -147,6 +147,7 @@ def test_retries_updates_and_repairs_download_only_what_they_need(
 
     assert requests(*words) == {"/ok/0": 1, "/flaky/1": 1}
     assert manifest(out)["failures"] == {"hash_mismatch": 1, "http_503": 2}
+    assert "gives no hash: 1," in run(capsys, "inspect", out)
     site.recovered = True
     assert requests(*words, "--retry-failed") == {"/flaky/1": 1}
     table(tmp_path, site, header, rows[1], f"ok/0,1,edited,{md5}", rows[3], "ok/2,3,new,")

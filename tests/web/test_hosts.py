@@ -35,30 +35,38 @@ def arrivals(urls, **options):
     return zip(*(found[at] for at in range(len(urls))), strict=True)
 
 
-def test_several_actors_find_the_rate_that_a_host_allows(limited):
-    limited.allow(100, 2, Retry_After="2")
+@pytest.fixture
+def quick(monkeypatch):
+    """Hosts are paced five times as fast."""
+    factors = {"_FIRST_PAUSE": 1 / 5, "_DOUBLING_SECONDS": 1 / 5, "_GAIN": 5 * 5}
+    for name, factor in {**factors, "_SLOWEST": 5, "_LEAST_FIRST_RATE": 5}.items():
+        monkeypatch.setattr(hosts, name, getattr(hosts, name) * factor)
+
+
+def test_several_actors_find_the_rate_that_a_host_allows(limited, quick):
+    limited.allow(100, 0.4, Retry_After="0.4")
     with ThreadPoolExecutor(4) as actors:
         results = list(actors.map(arrivals, [links(limited, 125, 125 * n) for n in range(4)]))
     assert [outcomes for outcomes, _ in results] == [("ok",) * 125] * 4
-    assert limited.times[-1] - limited.times[0] < 30  # the limit itself takes 8 seconds
+    assert limited.times[-1] - limited.times[0] < 12  # the limit itself takes 1.6 seconds
     # All actors' first requests go out before any has been refused.
     assert len(limited.times) - 500 < 4 * Download.per_host + 50
 
 
 def test_other_hosts_go_on_while_one_is_paused_and_waiting_is_no_timeout(site, limited):
-    limited.limit = lambda: {"Retry_After": "3"} if len(limited.times) == 1 else None
+    limited.limit = lambda: {"Retry_After": "1.5"} if len(limited.times) == 1 else None
     urls = [*links(limited, 600), *links(site, 200)]
     with contextlib.closing(Downloader(Download(allow_private=True, per_host=1))) as downloader:
         results = downloader.fetch(urls)
         assert sorted(next(results)[0] for _ in range(20)) == list(range(600, 620))
         results.close()
     limited.times.clear()
-    outcomes, _ = arrivals(links(limited, 2), per_host=1, timeout=2, retries=0)
-    assert outcomes == ("ok", "ok") and limited.times[1] - limited.times[0] >= 3
+    outcomes, _ = arrivals(links(limited, 2), per_host=1, timeout=1, retries=0)
+    assert outcomes == ("ok", "ok") and limited.times[1] - limited.times[0] >= 1.5
 
 
-def test_the_host_that_a_redirect_leads_to_is_obeyed_too(site, limited):
-    limited.allow(20, 1)  # with no Retry-After
+def test_the_host_that_a_redirect_leads_to_is_obeyed_too(site, limited, quick):
+    limited.allow(20, 0.2)  # with no Retry-After
     urls = [f"{site.url}/redirect/1/{quote(url, safe='')}" for url in links(limited, 50)]
     outcomes, _ = arrivals(urls, retries=0, per_host=4)
     assert outcomes == ("ok",) * 50 and len(site.times) == 50 and len(limited.times) < 65
@@ -88,6 +96,6 @@ def test_downloads_wait_for_a_slow_consumer(site):
     with contextlib.closing(Downloader(Download(allow_private=True, connections=40))) as downloader:
         results = downloader.fetch(links(site, 200))
         next(results)
-        time.sleep(0.5)
+        time.sleep(0.3)
         assert len(site.times) <= 40
         assert len(list(results)) == 199
