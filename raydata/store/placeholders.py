@@ -22,8 +22,9 @@ _SHOWN_DIGITS = 16
 
 def suspected_placeholders(folder: DatasetFolder, manifest: Manifest) -> Iterator[Entry]:
     """Yield an entry for each of the files that the most links gave, with all its rows counted."""
-    of_urls = manifest.built.kind in ("urls", "video-urls")
-    if not (digests := of_urls and _most_linked(folder, manifest)):
+    job = manifest.built
+    has_digests = job.kind in ("urls", "video-urls") and "sha256" in job.columns
+    if not (digests := has_digests and _most_linked(folder, manifest)):
         return
 
     def matching(table: pa.Table) -> list[tuple[str, str, int]]:

@@ -2,14 +2,16 @@
 
 import contextlib
 import inspect
+import json
 import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from support.clusters import command
 from support.films import film
 from support.paths import PROJECT
 from support.pictures import photo_folder
@@ -20,6 +22,15 @@ from raydata.cli.main import main
 
 COMMANDS = PROJECT / "docs/commands.md"  # its examples build what the others read
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+# One process runs a command for each line, and answers with its status and what it printed.
+SERVE = """
+import contextlib, io, json, sys
+from raydata.cli.main import main
+for line in sys.stdin:
+    with contextlib.redirect_stdout(said := io.StringIO()), contextlib.redirect_stderr(said):
+        status = main(line.split())
+    print(json.dumps([status, said.getvalue()]), flush=True)
+"""
 
 
 def blocks(page, language):
@@ -78,12 +89,18 @@ def test_the_new_format_of_the_extending_page_works_everywhere(tmp_path):
     (formats / "__init__.py").write_text(table)
 
     def run(words, status=0):
-        done = command(*words.split())
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr
+        print(words, file=copy.stdin, flush=True)
+        code, said = json.loads(copy.stdout.readline())
+        assert code == status, said
+        return said
 
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     photo_folder(tmp_path / "in", each=2)
-    with contextlib.chdir(tmp_path):  # where `python -m raydata` finds the copy
+    # The working folder is where Python finds the copy.
+    with (
+        contextlib.chdir(tmp_path),
+        subprocess.Popen([sys.executable, "-c", SERVE], **pipes) as copy,
+    ):
         run("images in --out new --format arrow")
         run("convert new --out back --format parquet")
         run("images in --out plain")

@@ -133,10 +133,7 @@ class Bucket(ABC, Generic[C]):
         their Content-Encoding."""
         if length is not None and length <= 0:
             return b"", ""
-        # Without this header, a store may unpack a gzipped object and ignore the range.
-        headers = {"accept-encoding": "gzip"}
-        if length:
-            headers["range"] = f"bytes={offset}-{offset + length - 1}"
+        headers = {"range": f"bytes={offset}-{offset + length - 1}"} if length else {}
         response = self._send(key, lambda client: client.download(key, headers))
         data = b"" if response.status == 416 else response.data
         if length and response.status == 200:  # the server ignored the range

@@ -74,7 +74,8 @@ class _Client:
         return self._bucket
 
     def download(self, key: str, headers: Mapping[str, str]) -> downloads.Response:
-        headers = dict(headers)
+        # Without this, Google unpacks an object that is stored gzipped, and ignores the range.
+        headers = {**headers, "accept-encoding": "gzip"}
         self._authorize(headers)
         response = self._downloads.get(quote(key, safe="") + self._query, headers)
         if response.status not in DOWNLOADED:
