@@ -85,6 +85,7 @@ def build(
     user_agent: str | None = None,
     allow_private: bool | None = None,
     ignore_robots: bool | None = None,
+    placeholders: str | None = None,
     no_verify_tls: bool | None = None,
     ignore_outage: bool | None = None,
     retry_failed: bool | None = None,

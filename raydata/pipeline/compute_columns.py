@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from raydata.columns.conventions import KEY
 from raydata.core import storage
 from raydata.core.fingerprint import fingerprint
+from raydata.core.ledger import Ledger
 from raydata.core.options import Run
 from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.scheduling import running
@@ -50,6 +51,7 @@ class Computed:
     unwanted: int = 0  # whose `keep` was False
     failures: Counter[str] = field(default_factory=Counter)  # rows that still have no value
     example: str = ""  # of a failure
+    ledger: Ledger = field(default_factory=Ledger)  # what the stage left out or assumed
 
 
 @dataclass(frozen=True)
@@ -131,13 +133,14 @@ class ColumnRunner:
         values = {n: held_values(dataset, manifest, number, n, places_of(valid[n])) for n in valid}
         due = np.flatnonzero(~np.all(list(valid.values()), axis=0))
         failures: Counter[str] = Counter()
-        unwanted, example = 0, ""
+        unwanted, example, ledger = 0, "", Ledger()
         for entry in self._stage.run(self._entries(number, due), defaultdict(float), isolate):
             if entry.row is None:
                 failures[entry.reason] += 1
                 example = f"{entry.key}: {entry.message}"
                 continue
             unwanted += UNWANTED in entry.row
+            ledger.extend(replace(each, keys=(entry.key,)) for each in entry.notes)
             for name, has in valid.items():
                 if not has[entry.input]:
                     values[name][entry.input], has[entry.input] = entry.row[name], True
@@ -153,6 +156,7 @@ class ColumnRunner:
             counts = {"written": len(due) - failures.total(), "failures": dict(failures)}
             receipt = replace(manifest.shards[number], annotations=files).to_json() | counts
             more = {"state": work.state(number), "unwanted": unwanted, "example": example}
+            more["stage_ledger"] = ledger.to_json()
             work.folder.write_json(work.note(number), receipt | more)
             work.folder.delete(work.marker(number))
 
@@ -211,6 +215,7 @@ def compute_columns(
         computed.rows += note["written"]
         computed.unwanted += note["unwanted"]
         computed.failures.update(note["failures"])
+        computed.ledger.extend(Ledger.from_json(note.get("stage_ledger", [])))
         computed.example = computed.example or note["example"]
     computed.rows -= computed.resumed
     for name in work.names:

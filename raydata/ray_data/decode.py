@@ -173,6 +173,7 @@ class DecodeImages(_Decode):
         user_agent: str = Download.user_agent,
         allow_private: bool = False,
         ignore_robots: bool = False,
+        placeholders: str | None = None,
         no_verify_tls: bool = False,
         ignore_outage: bool = False,
         retry_failed: bool = False,  # a flag of the command that has no effect in a pipeline
@@ -225,6 +226,7 @@ class DecodeClips(_Decode):
         user_agent: str = Download.user_agent,
         allow_private: bool = False,
         ignore_robots: bool = False,
+        placeholders: str | None = None,
         no_verify_tls: bool = False,
         ignore_outage: bool = False,
     ) -> None:

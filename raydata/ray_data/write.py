@@ -157,10 +157,8 @@ class _Tasks(contextlib.AbstractContextManager["_Tasks"]):
         self._running: dict[ray.ObjectRef, int] = {}  # with the bytes that each holds
         self._done: list[WrittenShard] = []
         # With CPUs of their own, these tasks would wait until an actor pool let go of them.
-        self._remote = {
-            task: ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(task)
-            for task in (write_shard, retype_shard)
-        }
+        remote = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **cluster.worker_settings())
+        self._remote = {task: remote(task) for task in (write_shard, retype_shard)}
 
     def start(self, size: int, task: Any, *arguments: Any) -> None:
         while self._running and not self._has_room(size):

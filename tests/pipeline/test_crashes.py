@@ -31,11 +31,11 @@ from raydata.store.folder import DatasetFolder
 def job(tmp_path_factory):
     """A command that takes a few seconds, and its undisturbed result."""
     home = tmp_path_factory.mktemp("crashes")
-    photo_folder(home / "in", each=60)
+    photo_folder(home / "in", each=32)
     put(home / "in/cat/bad.jpg", "junk")
-    words = ["images", str(home / "in"), "--encode", "webp", "--size", "320", "--shard-size", "6"]
+    words = ["images", str(home / "in"), "--encode", "webp", "--size", "320", "--shard-size", "4"]
     words += ["--format", "webdataset"]
-    assert main([*words, "--out", str(home / "truth")]) == 0
+    assert main([*words, "--out", str(home / "truth"), "--workers", "0"]) == 0
     return words, home / "truth"
 
 

@@ -65,7 +65,7 @@ def test_ray_and_small_jobs_write_the_same_bytes(local_ray, site, tmp_path, kind
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_small_job_leaves_no_process_and_resumes(tmp_path, how):
-    root, out = photo_folder(tmp_path / "in", each=20), tmp_path / "out"
+    root, out = photo_folder(tmp_path / "in", each=10), tmp_path / "out"
     words = list(
         map(
             str,

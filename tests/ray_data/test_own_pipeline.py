@@ -256,9 +256,9 @@ def test_what_the_listing_and_the_decoder_left_out_reaches_the_ledger(local_ray,
 
 
 def test_shards_have_the_size_asked_for_whatever_the_blocks(local_ray, tmp_path):
-    raydata.write(ray.data.range(6000, override_num_blocks=23), tmp_path, shard_size=200)
-    assert [shard["rows"] for shard in manifest(tmp_path)["shards"]] == [200] * 30
-    assert pq.read_table(tmp_path)["id"].to_pylist() == list(range(6000))
+    raydata.write(ray.data.range(600, override_num_blocks=7), tmp_path, shard_size=50)
+    assert [shard["rows"] for shard in manifest(tmp_path)["shards"]] == [50] * 12
+    assert pq.read_table(tmp_path)["id"].to_pylist() == list(range(600))
 
 
 def test_large_rows_end_a_shard_by_their_bytes(local_ray, tmp_path, monkeypatch):

@@ -63,7 +63,9 @@ class Cluster:
         self.address, self.jobs = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}"
         self.nodes = []
         flags = [f"--port={port}", f"--temp-dir={self.home}", f"--dashboard-port={dashboard_port}"]
-        self._start(head_cpus, ["--head", f"--include-dashboard={dashboard}", *flags])
+        self._start(
+            head_cpus, ["--head", "--no-monitor", f"--include-dashboard={dashboard}", *flags]
+        )
         wait_for(lambda: self._listens(dashboard_port if dashboard else port))
 
     @staticmethod
@@ -91,6 +93,7 @@ class Cluster:
         start = [*wrapper, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *flags]
         start += [f"--num-cpus={cpus}", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
         start += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
+        start += ["--include-log-monitor=false"]  # each of Ray's processes costs a second
         start += [f"--dashboard-agent-listen-port={free_ports()[0]}"]
         env = {
             **os.environ,

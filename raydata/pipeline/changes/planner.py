@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,7 @@ import xxhash
 from raydata.core import storage
 from raydata.core.errors import UsageError, opt
 from raydata.core.fingerprint import fingerprint
-from raydata.core.ledger import Ledger
+from raydata.core.ledger import Ledger, escaped
 from raydata.pipeline.changes import difference, retry, safeguards
 from raydata.pipeline.changes.difference import Difference
 from raydata.pipeline.changes.edit import Edit
@@ -76,6 +77,9 @@ def plan_edit(
     is_news = bool(found.added or found.plans or stale or retried or job.tables != old.job.tables)
     changing = run.update or run.append
     if not (is_news or (changing and finished and job.ledger != old.job.ledger)):
+        for entry in new.ledger:
+            if entry.kind == "earlier_reading":  # the stored ledger may be from before the fix
+                logging.getLogger("raydata").warning("%s: %s.", folder.uri, escaped(str(entry)))
         return None
     kept = [shard for shard in old.shards if shard.number not in stale]
     to_build = set(range(job.shard_count)) - {shard.number for shard in kept}

@@ -78,7 +78,7 @@ def _check_files(request: Request, matched: Matched) -> None:
         name = os.path.basename(old.file.source).casefold()
         if not lists or any(name[: end + 1] in still_named for end in range(len(name))):
             return False
-        if request.source.kind == "boxes" or request.source.listing_version == 1:
+        if request.new_job.kind == "boxes" or request.source.listing_version == 1:
             return True  # their plans do not say which list named an input
         table = old.details.get(GIVEN_BY) or ""
         return bool(table) and not places.why_unlisted(table, lists)

@@ -139,6 +139,12 @@ def _own_connection(address: str | None, verbose: bool) -> Iterator[None]:
             signal.signal(signal.SIGTERM, on_term)
 
 
+def worker_settings() -> dict[str, Any]:
+    """Return the remote arguments that pass on this process's settings for object stores."""
+    variables = storage.worker_environment()
+    return {"runtime_env": {"env_vars": variables}} if variables else {}
+
+
 def check_visible(paths: list[str]) -> None:
     """Refuse local paths that some node cannot see."""
     import ray

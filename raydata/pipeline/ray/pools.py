@@ -53,7 +53,7 @@ class Pool:
         resources = {"num_cpus": self.cpus, "num_gpus": self.gpus}
         # A block is one row. Ray refuses to leave the batch size open for actors with GPUs.
         batches = {"batch_size": 1 if self.gpus else None, "batch_format": "pyarrow"}
-        return {"compute": strategy, **batches, **resources}
+        return {"compute": strategy, **batches, **resources, **cluster.worker_settings()}
 
     def fits(self, resources: dict[str, float]) -> bool:
         return self.cpus <= resources.get("CPU", 0) and self.gpus <= resources.get("GPU", 0)

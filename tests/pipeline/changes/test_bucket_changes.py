@@ -13,7 +13,7 @@ from raydata.store.folder import DatasetFolder
 
 
 def test_update_repair_and_an_interrupted_overwrite_keep_a_bucket_whole(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.05)
     monkeypatch.setenv("RAYDATA_CACHE_DIR", str(tmp_path / "cache"))
     root, folder = photo_folder(tmp_path / "in", each=3), DatasetFolder("s3://data/changed")
 
