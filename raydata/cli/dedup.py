@@ -10,14 +10,7 @@ from raydata.curation.dedup.options import DedupOptions
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("dedup", help="mark exact and near duplicates")
     parser.add_argument("dataset", metavar="DIR")
-    parser.add_argument(
-        "--embeddings",
-        nargs="?",
-        const=True,
-        metavar="COLUMN",
-        help="compare embeddings in place of hashes, which also finds crops",
-    )
-    add_options(parser, DedupOptions, ["against", "distance", "similarity"])
+    add_options(parser, DedupOptions)
     add_options(parser, Run, ["workers", "address", "verbose"])
 
 

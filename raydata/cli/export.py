@@ -20,13 +20,15 @@ def add_where(parser: Any) -> None:
 
 
 def run(folder: Any, out: str, **options: Any) -> int:
-    from raydata.curation.export.export import export
+    from raydata.curation.export.export import run_export
 
-    done = export(folder.uri, out, **options)
+    done = run_export(folder.uri, out, RowFilter.pick(options))
     left = f"; {done['left_out']:,} do not match" if "where" in options else ""
     print(escaped(f"Exported {done['rows']:,} rows to {out}{left}."))
     if done["renamed"]:
         print(f"{done['renamed']:,} had another's file name, and got a number after it.")
+    for text in done["warnings"]:
+        print(f"warning     {escaped(text)}")
     if done["already"]:
         print("Already complete: nothing to do.")
     return 0

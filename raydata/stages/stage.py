@@ -14,6 +14,7 @@ from raydata.core.errors import UsageError
 from raydata.core.fingerprint import fingerprint, name_of
 from raydata.core.options import Options, option
 from raydata.core.records import Row
+from raydata.store.formats.base import check_column_name
 
 Batch = dict[str, list[Any]]
 StageFunction = Callable[[Batch], Mapping[str, Any]]
@@ -57,6 +58,7 @@ class Stage:
 
     takes_any_gpu = False  # whether it runs on GPUs if the cluster has some, and else on CPUs
     seconds_per_row = 0.02  # a guess, by which a job is too small for Ray or not
+    flaw = ""  # what is wrong with an existing column that a built-in stage continues
 
     @public
     def __init__(
@@ -109,6 +111,5 @@ def declared_columns(given: Mapping[str, pa.DataType], raw: bool = False) -> Col
             raise UsageError(
                 f"The column {name} needs an Arrow type, such as pa.float32(), not {kind!r}."
             )
-        if not isinstance(name, str) or not name or name.startswith("__"):
-            raise UsageError(f"{name!r} cannot name a column: names with __ are raydata's own.")
+        check_column_name(name)
     return {name: for_field(pa.field(name, kind), raw=raw) for name, kind in given.items()}

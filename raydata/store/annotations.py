@@ -28,6 +28,7 @@ from raydata.core.errors import UsageError
 from raydata.store.change import PROGRESS, Change, transaction
 from raydata.store.folder import COLUMNS, DatasetFolder, column_files, column_folder
 from raydata.store.formats import writer_for
+from raydata.store.formats.base import check_column_name
 from raydata.store.job import Annotation, ColumnFile, Job, Manifest, Receipt
 from raydata.store.reader import BlobReader, read_column_index, read_index
 from raydata.store.shard import blob_columns, column_spec, digest, inputs_column
@@ -181,6 +182,8 @@ class ColumnChange:
 
     def declare(self, annotations: Mapping[str, Annotation]) -> None:
         """Add columns, or describe them anew. The values that they have stay."""
+        for name in annotations.keys() - self.manifest.job.columns.keys():
+            check_column_name(name)
         annotations = {**self.manifest.annotations, **annotations}
         self.manifest = replace(self.manifest, annotations=annotations)
         self._in_order()

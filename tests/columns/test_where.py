@@ -9,7 +9,7 @@ import re
 import duckdb
 import pyarrow as pa
 import pytest
-from support.checks import failures
+from support.checks import failures, manifest
 from support.datasets import dataset_of
 from support.pictures import photo_folder, tree
 
@@ -276,4 +276,5 @@ def test_annotated_columns_are_filtered_with_a_warning_while_rows_lack_them(tmp_
     assert len(raydata.open_dataset(out, filter="brightness > 0")) == 4
     assert convert(out, tmp_path / "bright", "--where", "brightness > 0") == 0
     assert caplog.text.count("2 rows have no brightness yet") == 2
+    assert "phash yet in the source" in str(manifest(tmp_path / "bright")["ledger"])
     assert len(raydata.open_dataset(tmp_path / "bright", filter="sharpness > 0")) == 4

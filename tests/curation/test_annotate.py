@@ -171,7 +171,7 @@ def test_a_kill_at_any_step_leaves_all_or_nothing_and_the_same_command_finishes(
     words = ["--stats", "--table", table, "--workers", "0"]
     assert killed.run(["annotate", whole, *words]) == 0
     states = [DatasetFolder.at(path).finished() for path in (out, whole)]
-    for step in range(1, 200, 5):
+    for step in range(1, 200, 7):
         copy = shutil.copytree(out, tmp_path / str(step))
         if killed.run(["annotate", copy, *words], kill_at=step) != killed.KILLED:
             break

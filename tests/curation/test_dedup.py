@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +18,7 @@ import raydata
 from raydata.cli.main import main
 from raydata.columns import Group, Key, Tensor
 from raydata.curation.dedup.matching import Embeddings, Hashes, originals
-from raydata.training.dataset.split import joined
+from raydata.training.dataset.groups import joined
 
 
 def build(root, out, **options):
@@ -102,6 +103,45 @@ def test_splits_keep_copies_together_also_after_a_convert(tmp_path):
     assert raydata.dedup(clean, workers=0)["duplicates"] == 0
 
 
+@pytest.mark.parametrize("flags", ["--where|key != 'x/0z.jpg'", "--limit|3|--format|lmdb"])
+def test_the_largest_copy_succeeds_an_original_that_is_left_out(tmp_path, flags, capsys):
+    with_copies(tmp_path / "in", 1)
+    raydata.dedup(out := build(tmp_path / "in", tmp_path / "out"), workers=0)
+    part = tmp_path / "part"
+    assert main(["convert", str(out), f"--out={part}", "--workers=0", *flags.split("|")]) == 0
+    assert marks(part) == {"x/0half.jpg": "x/0rough.jpg", "x/0small.png": "x/0rough.jpg"}
+    assert "theirs was left out: 1, such as x/0rough.jpg" in capsys.readouterr().out
+    assert raydata.export(out, tmp_path / "files", where="key < 'x/0z'")["warnings"]
+    table = pq.read_table(tmp_path / "files/metadata.parquet")
+    assert table["duplicate_of"].to_pylist() == ["x/0rough.jpg", None, "x/0rough.jpg"]
+
+
+def test_an_export_that_is_built_again_is_deduplicated_again(tmp_path):
+    wanted = with_copies(tmp_path / "in", 1)
+    raydata.dedup(out := build(tmp_path / "in", tmp_path / "out"), workers=0)
+    raydata.export(out, tmp_path / "files")
+    put(tmp_path / "files/x/0half.jpg", encoded(photo(seed=5)))
+    again = build(tmp_path / "files", tmp_path / "again")
+    found = raydata.dedup(again, workers=0)
+    assert found["duplicates"] == 2 and "x/0half.jpg" not in marks(again)
+    assert "hide the stored duplicate_of, duplicate_group" in found["warnings"][0]
+    assert not raydata.dedup(again, workers=0)["warnings"]
+    raydata.annotate(again, drop="duplicate_of,duplicate_group")
+    assert sorted(marks(again).values()) == sorted(wanted.values())
+
+
+def test_other_captions_an_inexact_search_and_unknown_models_are_told(tmp_path, monkeypatch):
+    for name, caption in {"a": "a cat", "b": "a kitten"}.items():
+        put(tmp_path / f"in/{name}.png", photo()), put(tmp_path / f"in/{name}.txt", caption)
+    (warning,) = raydata.dedup(build(tmp_path / "in", tmp_path / "out"), workers=0)["warnings"]
+    assert warning.startswith("1 duplicate is captioned differently from the original")
+    monkeypatch.setattr(Embeddings, "exact_up_to", 8)
+    own, other = at_angles(tmp_path / "a", range(0, 360, 30)), at_angles(tmp_path / "b", [0, None])
+    model, lacking, search = raydata.dedup(own, against=other, embeddings=True)["warnings"]
+    assert "taken to be from one model" in model and "1 of the rows of" in lacking
+    assert "not every pair is compared" in search
+
+
 def test_a_run_after_an_append_takes_in_the_new_rows(tmp_path, caplog):
     with_copies(root := tmp_path / "in")
     raydata.dedup(out := build(root, tmp_path / "out"), workers=0)
@@ -149,6 +189,9 @@ def test_a_test_sets_pictures_are_found_however_each_was_cut(tmp_path, fits, cap
     leaked["y/1.jpg"] = "101.jpg"
     assert marks(out) == wanted | leaked
     assert marks(out, "duplicate_in") == dict.fromkeys(leaked, str(test))
+    part = ["--out", str(tmp_path / "part"), "--where", "key != 'x/0z.jpg'", "--workers", "0"]
+    assert main(["convert", str(out), *part]) == 0
+    assert marks(tmp_path / "part")["x/0half.jpg"] == "0.jpg"
     assert "was not against" in raydata.dedup(out)["warnings"][0]
     assert marks(out) == wanted and not marks(out, "duplicate_in")
 

@@ -17,7 +17,7 @@ from support.pictures import encoded, photo, photo_folder, put, tree
 
 import raydata
 from raydata.cli.main import main
-from raydata.columns import Caption, Image, Key, Mask
+from raydata.columns import Caption, Image, Key, Mask, SplitName
 from raydata.core import storage
 from raydata.curation.export.export import export
 from raydata.curation.export.file_names import stem_of
@@ -77,6 +77,16 @@ def test_pairs_read_back(tmp_path, target, column, format):
             ) + 1e-9
     found = datasets.load_dataset("imagefolder", data_dir=str(out), cache_dir=tmp_path / "hf")
     assert target == "image" or np.array_equal(found["train"][2][column], values + 2)
+
+
+def test_what_the_files_do_not_show_is_told(tmp_path, capsys):
+    columns = {"key": Key(), "image": Image(), "split": SplitName()}
+    made = [("a", encoded(photo(4, 4)), None), ("b", None, "val")]
+    dataset_of(tmp_path / "built", columns, [dict(zip(columns, row, strict=True)) for row in made])
+    for _ in range(2):
+        assert main(["export", str(tmp_path / "built"), "--out", str(tmp_path / "out")]) == 0
+        said = capsys.readouterr().out
+        assert "only in metadata.parquet: 1, such as b" in said and "unsplit/: 1, such as a" in said
 
 
 def test_boxes_read_back(tmp_path):

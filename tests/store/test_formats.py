@@ -25,7 +25,13 @@ from support.servers import Site
 
 import raydata
 from raydata.cli.main import main
+from raydata.columns import Key
+from raydata.core.ledger import Entry
+from raydata.store.folder import DatasetFolder
 from raydata.store.formats import FORMATS
+from raydata.store.job import Job, Manifest
+from raydata.store.layout import Layout
+from raydata.store.shard import ShardDraft
 
 KINDS = ("images", "pairs", "clips", "text")
 VERSION_1 = FIXTURES / "version-1"
@@ -149,6 +155,28 @@ def test_convert_merges_and_shuffles_without_encoding_again(shards, tmp_path):
     merged = convert(shards, tmp_path / "one", "--shard-size", "1000", "--shuffle", "1")
     assert len(checksums(merged)) == 1 and stored(merged) != stored(shards)
     assert sorted(stored(merged), key=lambda row: row["key"]) == stored(shards)
+
+
+def test_convert_keeps_the_ledger_of_the_rows_that_it_copies(tmp_path):
+    folder = DatasetFolder.at(tmp_path / "first")
+    layout = Layout(format="lmdb", lmdb_key="256-{}")
+    job = Job("write", layout.recorded(), {"key": Key()}, [], inputs=2, shard_count=1)
+    job.ledger.add("guess", "a guess")
+    draft = ShardDraft(folder, job.spec, 0)
+    for key in "ab":
+        draft.add({"key": f"{key}#0"}), draft.add({"key": f"{key}#1"})
+        draft.note(key, [Entry("pages", "pages", 2)])
+        draft.written += 1
+    folder.finish(Manifest(job, [draft.publish()]))
+
+    def ledger(name, *flags):
+        out = convert(folder.uri, tmp_path / name, *flags)
+        return list(map(str, DatasetFolder.at(out).finished().ledger()))
+
+    assert ledger("all", "--format=parquet") == ["a guess", "pages: 4, such as a, b"]
+    assert ledger("few", "--format=hdf5", "--limit=1") == ["a guess", "pages: 2, such as a"]
+    _, keys, pages = ledger("some", "--where=key = 'b#1'")
+    assert pages == "pages: 2, such as b" and "--lmdb-key '256-{}' keeps" in keys
 
 
 class Trap:

@@ -20,6 +20,12 @@ def out(shards, tmp_path):
     return shutil.copytree(shards, tmp_path / "out")
 
 
+@pytest.fixture
+def forking(monkeypatch):
+    """The site's idle thread would make each repair start Python anew to read a shard."""
+    monkeypatch.setattr("raydata.pipeline.changes.repair.can_fork", lambda: True)
+
+
 def flip(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
@@ -70,13 +76,16 @@ def test_repair_rebuilds_just_the_damaged_shards_and_deletes_no_stray(out, shard
 @pytest.mark.parametrize(
     "kind, format", [("pairs", "hdf5"), ("videos", "webdataset"), ("urls", "lmdb")]
 )
-def test_other_sources_and_formats_are_repaired_too(site, tmp_path, kind, format):
+def test_other_sources_and_formats_are_repaired_too(site, forking, tmp_path, kind, format):
     source, out = sources.TYPES[kind](*sources.made(kind, tmp_path, site, 4)), tmp_path / "out"
-    raydata.build(source, out, size=16, format=format, shard_size=3, **sources.OPTIONS[kind])
+    raydata.build(
+        source, out, size=16, format=format, shard_size=3, workers=0, **sources.OPTIONS[kind]
+    )
     damaged = out / manifest(out)["shards"][1]["file"]
     whole = damaged.read_bytes()
     flip(damaged)
-    assert main(["verify", str(out), "--repair"]) == 0 and damaged.read_bytes() == whole
+    assert main(["verify", str(out), "--repair", "--workers", "0"]) == 0
+    assert damaged.read_bytes() == whole
 
 
 def test_repair_does_not_trade_a_damaged_shard_for_lost_sources(tmp_path, capsys):
@@ -98,7 +107,7 @@ def zero(out, row, column):
 
 
 @pytest.mark.parametrize("format", ["parquet", "lmdb", "hdf5", "webdataset"])
-def test_repair_keeps_the_rows_of_links_that_have_died(site, tmp_path, capsys, format):
+def test_repair_keeps_the_rows_of_links_that_have_died(site, forking, tmp_path, capsys, format):
     table = put(tmp_path / "t.txt", "".join(f"{site.url}/flaky/{n}\n" for n in range(8)))
     out, site.recovered = tmp_path / "out", True
     options = {"size": 16, "shard_size": 4, "allow_private": True, "retries": 0, "workers": 0}

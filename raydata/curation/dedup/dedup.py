@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from raydata.curation.dedup import vectors
 from raydata.curation.dedup.marks import Marks
 from raydata.curation.dedup.matching import NONE, Embeddings, Hashes, Space, kept_rows, matches_in
 from raydata.curation.dedup.options import DISTANCE, SIMILARITY, DedupOptions
-from raydata.curation.dedup.vectors import Dataset
+from raydata.curation.dedup.vectors import Dataset, Vectors
 from raydata.stages.stats import Pictures, StatsStage
 from raydata.store import plan
 from raydata.store.annotations import commit_columns
@@ -86,6 +87,11 @@ def mark_duplicates(path: storage.PathLike, options: DedupOptions, run: Run) -> 
     marks = _compare(own, other, options)
     table = marks.table()
     warnings = list(marks.warnings(table))
+    if hidden := [n for n in table.column_names if own.columns.get(n, _MARKS[n]) != _MARKS[n]]:
+        warnings.append(
+            f"the new marks hide the stored {', '.join(hidden)}; "
+            f"`raydata annotate DIR --drop {','.join(hidden)}` shows them again"
+        )
     command = _command(own, replace(options, against=other and other.folder.uri))
     annotations = {
         name: Annotation(
@@ -99,7 +105,14 @@ def mark_duplicates(path: storage.PathLike, options: DedupOptions, run: Run) -> 
 
 def _check(own: Dataset, other: Dataset | None, options: DedupOptions) -> None:
     for name, kind in _MARKS.items():
-        if own.columns.get(name, kind) != kind:
+        if own.columns.get(name, kind) == kind:
+            continue
+        if name in own.manifest.annotations:
+            raise UsageError(
+                f"{own.folder.uri} has a column {name} of its own, which dedup needs; "
+                f"`raydata annotate DIR --drop {name}` removes it."
+            )
+        if own.columns[name].is_blob:
             raise UsageError(f"{own.folder.uri} has a column {name} of its own, which dedup needs.")
     if other and os.path.realpath(own.folder.uri) == os.path.realpath(other.folder.uri):
         raise UsageError(
@@ -111,9 +124,10 @@ def _check(own: Dataset, other: Dataset | None, options: DedupOptions) -> None:
 
 def _compare(own: Dataset, other: Dataset | None, options: DedupOptions) -> Marks:
     space: Space
+    doubts: list[str] = []
     if column := options.embeddings:
         if other:
-            vectors.check_comparable(own, other, vectors.embedding_column(other, column))
+            doubts += vectors.check_comparable(own, other, vectors.embedding_column(other, column))
         # The margin leaves room for rounding at a similarity of 1.
         space = Embeddings(2 - 2 * (options.similarity or SIMILARITY) + 1e-5)
         ours = vectors.embeddings(own, column)
@@ -124,7 +138,8 @@ def _compare(own: Dataset, other: Dataset | None, options: DedupOptions) -> Mark
         ours = vectors.hashes(own, only_stored=annotated)
     kept, compared = kept_rows(space, ours, _best_first(own)), ours.present
     if not other:
-        return Marks(own, None, kept, compared, np.full(own.rows, NONE))
+        doubts += _missed(space, ours)
+        return Marks(own, None, kept, compared, np.full(own.rows, NONE), doubts)
     if column:
         theirs = vectors.embeddings(other, column)
     else:
@@ -132,7 +147,17 @@ def _compare(own: Dataset, other: Dataset | None, options: DedupOptions) -> Mark
             ours = vectors.hashes(own, crop)
         theirs = vectors.hashes(other, vectors.crop_to_match(other, own))
     found = matches_in(space, ours, kept, theirs, _best_first(other))
-    return Marks(own, other, kept, compared, found)
+    if lacking := int((~theirs.present).sum()):
+        doubts.append(f"{lacking:,} of the rows of {other.folder.uri} had nothing to compare")
+    return Marks(own, other, kept, compared, found, [*doubts, *_missed(space, ours, theirs)])
+
+
+def _missed(space: Space, *searched: Vectors) -> Iterator[str]:
+    if any(len(np.unique(each.identity[each.present])) > space.exact_up_to for each in searched):
+        yield (
+            f"among more than {space.exact_up_to:,} different pictures not every pair is compared, "
+            "so a few near copies may be missed"
+        )
 
 
 def _with_hashes(dataset: Dataset, run: Run) -> Dataset:

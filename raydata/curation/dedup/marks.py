@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydata.columns import Label, SplitName, first_of
+from raydata.columns import Caption, Label, SplitName, first_of
 from raydata.columns.conventions import KEY
 from raydata.columns.roles import DuplicateGroup, DuplicateIn, DuplicateOf
 from raydata.core import storage
 from raydata.curation.dedup.matching import NONE
 from raydata.curation.dedup.vectors import Dataset
-from raydata.training.dataset.split import group_columns, groups, joined
+from raydata.training.dataset.groups import group_columns, groups, joined
 
 _LARGE_GROUP = 0.05  # of the rows: half of the usual val
 _FEW_ROWS = 50  # a group of this size is no surprise, however small the dataset
@@ -26,6 +26,7 @@ class Marks:
     kept: np.ndarray  # for each row, the row of `own` that is kept in its place
     compared: np.ndarray  # False where a row has no hash or embedding
     in_other: np.ndarray  # for each row, NONE or the row of `other` that shows its picture
+    doubts: list[str]  # warnings of the search
 
     @property
     def _is_copy(self) -> np.ndarray:
@@ -68,6 +69,7 @@ class Marks:
 
     def warnings(self, marks: pa.Table) -> Iterator[str]:
         own, columns = self.own, self.own.columns
+        yield from self.doubts
         if len(rows := np.flatnonzero(~self.compared)):
             key = own.read([KEY])[KEY][rows[0]]
             yield f"{len(rows):,} of the rows had nothing to compare, such as {key}"
@@ -75,6 +77,8 @@ class Marks:
             yield from self._differing(split, "in another stored split than")
         if (label := first_of(columns, Label)) and own.manifest.job.classes:
             yield from self._differing(label, "of another class than")
+        if caption := first_of(columns, Caption):
+            yield from self._differing(caption, "captioned differently from")
         sizes = pc.value_counts(marks[DuplicateGroup.name].drop_null())
         if len(sizes):
             name, rows = sizes[int(np.argmax(sizes.field("counts")))].as_py().values()
@@ -90,6 +94,8 @@ class Marks:
 
     def _differing(self, column: str, how: str) -> Iterator[str]:
         table = self.own.read([KEY, column])
+        if pa.types.is_null(kind := table[column].type) or pa.types.is_nested(kind):
+            return
         differs = pc.not_equal(table[column], table[column].take(self.kept)).fill_null(False)
         if len(rows := np.flatnonzero(differs)):
             some = "1 duplicate is" if len(rows) == 1 else f"{len(rows):,} duplicates are"

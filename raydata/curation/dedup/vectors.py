@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,7 +119,8 @@ def embedding_column(dataset: Dataset, asked: bool | str) -> str:
     return name
 
 
-def check_comparable(first: Dataset, second: Dataset, name: str) -> None:
+def check_comparable(first: Dataset, second: Dataset, name: str) -> Iterator[str]:
+    """Refuse embeddings from different models, and warn if their models are not known."""
     made = [each.manifest.annotations.get(name) for each in (first, second)]
     makers = {each.made_by for each in made if each and not each.partial}
     if first.columns[name] != second.columns[name] or len(makers) > 1:
@@ -127,6 +128,8 @@ def check_comparable(first: Dataset, second: Dataset, name: str) -> None:
             f"{first.folder.uri} and {second.folder.uri} have their {name} from different models: "
             "annotate both with the same one."
         )
+    if not all(each and not each.partial for each in made):
+        yield f"both datasets' {name} are taken to be from one model, which they do not record"
 
 
 def embeddings(dataset: Dataset, name: str) -> Vectors:

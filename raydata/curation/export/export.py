@@ -6,12 +6,14 @@ follow from the rows alone, so the same call after a kill writes just those that
 
 import hashlib
 import json
+import logging
 import os
 from typing import Any
 
 from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError
+from raydata.core.ledger import escaped
 from raydata.core.records import Row
 from raydata.curation.export.options import RowFilter
 from raydata.curation.export.writer import FileWriter
@@ -25,8 +27,15 @@ _LITTER = (".DS_Store", "lost+found")
 
 
 def _export(path: storage.PathLike, out: storage.PathLike, **options: Any) -> dict[str, Any]:
+    result = run_export(path, out, RowFilter.pick(options))
+    for warning in result["warnings"]:
+        logging.getLogger("raydata").warning("%s: %s.", out, escaped(warning))
+    return result
+
+
+def run_export(path: storage.PathLike, out: storage.PathLike, rows: RowFilter) -> dict[str, Any]:
     folder, target = DatasetFolder.at(path), storage.locate(out)
-    matches = Matches(folder, folder.finished(), RowFilter.pick(options).where)
+    matches = Matches(folder, folder.finished(), rows.where)
     if not matches.manifest.job.spec.picture:
         raise UsageError(f"{folder.uri} has no images or clips to export.")
     if f"{_real(target)}/".startswith(f"{_real(folder.uri)}/"):
@@ -39,7 +48,7 @@ def _export(path: storage.PathLike, out: storage.PathLike, **options: Any) -> di
     with locked(state) as check_lock:
         record = _earlier_record(files, state, request)
         if record and "counts" in record:
-            return {**record["counts"], "already": True}
+            return {"warnings": [], **record["counts"], "already": True}
         state.write_json(_RECORD, request)
         counts = FileWriter(matches, files, resumed=bool(record)).run(check_lock)
         state.write_json(_RECORD, {**request, "counts": counts})
@@ -58,7 +67,8 @@ def export(
         where: A condition such as `"label = 'cat'"`, to export only the rows that match.
 
     Returns the counts of `rows` exported, of rows `left_out` by `where`, and of rows `renamed`
-    because another had their file's name; and whether it was `already` complete.
+    because another had their file's name; whether it was `already` complete; and the
+    `warnings`, which are also logged.
     """
 
 

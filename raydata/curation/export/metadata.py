@@ -20,31 +20,37 @@ METADATA, COCO, CLASSES = "metadata.parquet", "annotations.json", "classes.json"
 _GROUP_BYTES = 16 << 20
 
 
+def table_names(columns: Columns, file_columns: list[str]) -> dict[str, str]:
+    """Give each column that the files do not stand for its name in the table."""
+    pictures = [kind for kind in columns.values() if isinstance(kind, Picture)]
+    implied = {n for kind in pictures for n in (kind.width, kind.height, *kind.internal_columns)}
+    names: dict[str, str] = {}
+    for name, kind in columns.items():
+        if not isinstance(kind, Picture) and name not in implied:
+            new = name
+            # Hugging Face would look for files in a user's own column of such a name.
+            if name.endswith(("file_name", "file_names")) or name in file_columns:
+                while new in columns or new in names.values():
+                    new += "_"
+            names[name] = new
+    return names
+
+
 class Metadata:
     """A folder's table holds each row's files, and every column that is not a picture."""
 
-    def __init__(self, out: storage.Folder, job: Job, file_columns: pa.Schema) -> None:
+    def __init__(
+        self, out: storage.Folder, job: Job, file_columns: pa.Schema, names: dict[str, str]
+    ) -> None:
         self.draft = out.draft(uuid.uuid4().hex)
-        self._job, self._file_columns = job, file_columns
-        pictures = [kind for kind in job.columns.values() if isinstance(kind, Picture)]
-        implied = {
-            n for kind in pictures for n in (kind.width, kind.height, *kind.internal_columns)
-        }
-        self._columns: Columns = {
-            name: kind
-            for name, kind in job.columns.items()
-            if not isinstance(kind, Picture) and name not in implied
-        }
+        self._job, self._file_columns, self._names = job, file_columns, names
         self._held: list[pa.Table] = []
         self._bytes = 0
         self._writer: pq.ParquetWriter | None = None
 
     def add(self, rows: list[Row], files: list[Row]) -> None:
         table = pa.Table.from_pylist(files, self._file_columns)
-        for name in self._columns:
-            # Hugging Face would look for files in a user's own column of such a name.
-            is_taken = name.endswith(("file_name", "file_names")) or name in table.column_names
-            own = f"{name}_" if is_taken else name
+        for name, own in self._names.items():
             table = table.append_column(own, self._values(name, [row[name] for row in rows]))
         self._held.append(table)
         self._bytes += table.nbytes
@@ -52,7 +58,7 @@ class Metadata:
             self._flush()
 
     def _values(self, name: str, values: list[Any]) -> pa.Array:
-        kind, classes = self._columns[name], self._job.classes
+        kind, classes = self._job.columns[name], self._job.classes
         if classes and isinstance(kind, ClassList):
             names = [each and [class_name(classes, label) for label in each] for each in values]
             return pa.array(names, pa.list_(pa.string()))

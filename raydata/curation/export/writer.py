@@ -7,6 +7,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,11 +17,13 @@ from raydata.columns.conventions import KEY
 from raydata.columns.picture import Picture
 from raydata.core import storage
 from raydata.core.ahead import map_ahead
+from raydata.core.ledger import Ledger
 from raydata.core.records import Row
 from raydata.curation.export.file_names import UniqueNames, safe_part, stem_of
-from raydata.curation.export.metadata import CLASSES, COCO, METADATA, Coco, Metadata
+from raydata.curation.export.metadata import CLASSES, COCO, METADATA, Coco, Metadata, table_names
 from raydata.pipeline.progress_bar import ProgressBar
 from raydata.store.matches import Matches
+from raydata.store.originals import Originals
 from raydata.store.reader import SHARD, BlobReader, check_shard
 
 _FRAMES = "frames_folder"  # a column by which `raydata videos` finds a clip
@@ -54,13 +57,21 @@ class FileWriter:
         claim, others = UniqueNames().claim, [n for n in self._pictures if n != self._main]
         self._suffixes = {n: "_" + claim(safe_part(n)[:40].replace("_", "-")) for n in others}
         self._names = UniqueNames()
+        self._originals, self._ledger = Originals(spec.columns), Ledger()
+        if matches.text:
+            self._originals.choose(matches.tables(self._originals.columns), self._ledger)
+        for gap in matches.manifest.gaps():
+            self._ledger.add("values_missing", gap)
 
-    def run(self, check_lock: Callable[[], None]) -> dict[str, int]:
+    def run(self, check_lock: Callable[[], None]) -> dict[str, Any]:
         job, out = self._job, self._out
         tables: dict[str, Metadata] = {}
         schema = pa.schema(map(self._field, self._pictures))
         if _has_frames(self._pictures[self._main]):
             schema = schema.append(pa.field(_FRAMES, pa.string()))
+        names = table_names(job.columns, schema.names)
+        for name in (name for name in names if names[name] != name):
+            self._ledger.add("renamed", f"{METADATA} holds the column {name} as {names[name]}")
         coco = Coco(out, job) if first_of(job.columns, Boxes) and job.spec.image else None
         threads = storage.REMOTE_REQUESTS if out.remote or self._reader.folder.remote else 8
         batches = map_ahead(storage.RequestPool(threads), self._written, self._batches(), threads)
@@ -70,9 +81,10 @@ class FileWriter:
                 by_folder = defaultdict(list)
                 for item in batch:
                     by_folder[item.folder].append(item)
+                    self._note(item)
                 for folder, items in by_folder.items():
                     if folder not in tables:
-                        tables[folder] = Metadata(out, job, schema)
+                        tables[folder] = Metadata(out, job, schema, names)
                     tables[folder].add([i.row for i in items], [i.files for i in items])
                 if coco:
                     shown = [item for item in batch if item.files["file_name"]]
@@ -92,7 +104,15 @@ class FileWriter:
             "rows": rows,
             "left_out": self._matches.total - rows,
             "renamed": self._names.changed,
+            "warnings": list(map(str, self._ledger)),
         }
+
+    def _note(self, item: _PlacedRow) -> None:
+        key = [str(item.row[KEY])]
+        if not item.files[self._field(self._main).name]:
+            self._ledger.add("no_picture", f"rows with no picture, only in {METADATA}", key)
+        if self._split and not item.row[self._split]:
+            self._ledger.add("no_split", f"rows in no split, put in {_NO_SPLIT}/", key)
 
     def _field(self, name: str) -> pa.Field:
         """Return the column that names a picture's file, as Hugging Face calls it."""
@@ -104,7 +124,7 @@ class FileWriter:
     def _batches(self) -> Iterator[list[_PlacedRow]]:
         size = max(1, _BATCH // max(kind.cost for kind in self._pictures.values()))
         for table in self._matches.tables():
-            for batch in table.to_batches(size):
+            for batch in self._originals.corrected(table).to_batches(size):
                 yield list(map(self._placed, batch.to_pylist()))
 
     def _placed(self, row: Row) -> _PlacedRow:

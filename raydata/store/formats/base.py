@@ -4,6 +4,7 @@ Readers fetch blobs one at a time from the shard, and take every other column fr
 index (see `store.shard`).
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,9 +16,18 @@ import pyarrow as pa
 
 from raydata.columns import Clip, Columns, Image, first_of, schema_of
 from raydata.core import storage
+from raydata.core.errors import UsageError
 from raydata.core.records import Row
 
 LMDB_KEY = "{:07d}"
+
+
+def check_column_name(name: object) -> None:
+    """Refuse a name for a new column, unless every format can hold it."""
+    if not isinstance(name, str) or not name or re.search("[\0\ud800-\udfff]", name):
+        raise UsageError(f"{name!r} cannot name a column: a name is some text.")
+    if name.startswith("__"):
+        raise UsageError(f"{name!r} cannot name a column: names with __ are raydata's own.")
 
 
 @dataclass(frozen=True)

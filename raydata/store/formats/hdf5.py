@@ -1,7 +1,8 @@
 """An HDF5 shard is chunked by sample.
 
 Raw images and masks are `x_data` and `y_data`; other blobs are variable-length byte datasets
-under their column's name. `names` holds the keys, and `__json` each row's small columns.
+under their column's name, percent-encoded. `names` holds the keys, and `__json` each row's small
+columns.
 
 HDF5 has no nulls. Bytes of no length are a null, unless `__empty/NAME` lists their row; raw
 pixels are not, unless `__null/NAME` lists it. A shard has these lists only if it needs them.
@@ -31,9 +32,21 @@ def _is_raw(spec: ShardSpec, column: str) -> bool:
     return isinstance(kind := spec.columns[column], Picture) and kind.raw
 
 
-def _name(spec: ShardSpec, column: str) -> str:
+def _label(spec: ShardSpec) -> str | None:
+    """Return the column that is repeated as the dataset `label`."""
+    label = first_of(spec.columns, Label)
+    return label if label and spec.columns[label].arrow_type == pa.int64() else None
+
+
+def _names(spec: ShardSpec) -> dict[str, str]:
+    """Name each blob's dataset. A name that is taken gets its first letter percent-encoded."""
     usual = {spec.picture: "x_data", first_of(spec.columns, Mask): "y_data"}
-    return usual[column] if column in usual and _is_raw(spec, column) else quote(column, safe=" ")
+    names = {c: usual[c] for c in spec.blobs if c in usual and _is_raw(spec, c)}
+    taken = {".", "names", *names.values(), *["label"] * bool(_label(spec))}
+    for column in spec.blobs:
+        plain = f"%{ord(column[0]):02X}{column[1:]}" if column in taken else quote(column, safe=" ")
+        names.setdefault(column, plain)
+    return names
 
 
 class Hdf5Writer(Writer):
@@ -42,6 +55,7 @@ class Hdf5Writer(Writer):
         # Through a Python file, a full disk is an OSError; HDF5's own driver can crash on one.
         self._stream = open(path, "w+b")  # noqa: SIM115
         self._file = h5py.File(self._stream, "w")
+        self._names = _names(spec)
         self._datasets: dict[str, h5py.Dataset] = {}
         self._small: list[Row] = []
         self._exceptions: defaultdict[str, list[int]] = defaultdict(list)
@@ -49,7 +63,7 @@ class Hdf5Writer(Writer):
     def _add(self, row: Row) -> None:
         for column in self.spec.blobs:
             if _is_raw(self.spec, column) and row[column] is None:
-                self._exceptions[f"__null/{_name(self.spec, column)}"].append(self.rows)
+                self._exceptions[f"__null/{self._names[column]}"].append(self.rows)
                 if column in self._datasets:
                     self._datasets[column].resize(self.rows + 1, axis=0)
             elif _is_raw(self.spec, column):
@@ -60,7 +74,7 @@ class Hdf5Writer(Writer):
                 if row[column]:
                     dataset[self.rows] = np.frombuffer(row[column], np.uint8)
                 elif row[column] is not None:
-                    self._exceptions[f"__empty/{_name(self.spec, column)}"].append(self.rows)
+                    self._exceptions[f"__empty/{self._names[column]}"].append(self.rows)
         self._small.append({name: row[name] for name in self.spec.small})
 
     def _add_pixels(self, column: str, pixels: Any, key: str) -> None:
@@ -77,7 +91,7 @@ class Hdf5Writer(Writer):
     def _grown(self, column: str, shape: tuple[int, ...], dtype: Any) -> h5py.Dataset:
         if column not in self._datasets:
             self._datasets[column] = self._file.create_dataset(
-                _name(self.spec, column),
+                self._names[column],
                 (0, *shape),
                 dtype,
                 maxshape=(None, *shape),
@@ -103,8 +117,7 @@ class Hdf5Writer(Writer):
         self._file.create_dataset(
             "__json", (self.rows,), text, [json_rows.dumps(self.spec, row) for row in self._small]
         )
-        label = first_of(self.spec.columns, Label)
-        if label and self.spec.columns[label].arrow_type == pa.int64():
+        if label := _label(self.spec):
             labels = [-1 if row[label] is None else row[label] for row in self._small]
             self._file.create_dataset("label", (self.rows,), np.int64, labels)
         for name, rows in self._exceptions.items():
@@ -129,7 +142,7 @@ class Hdf5Reader(Reader):
         super().__init__(uri, spec)
         with _blaming_the_file():
             self._file = h5py.File(uri, "r", locking=False, rdcc_nbytes=0)
-            names = {column: _name(spec, column) for column in spec.blobs}
+            self._names = names = _names(spec)
             self._datasets = {c: self._file[n] for c, n in names.items() if n in self._file}
 
     def read(self, column: str, row: int, offset: int, length: int) -> bytes:
@@ -143,7 +156,7 @@ class Hdf5Reader(Reader):
             yield json_rows.loads(self.spec, text) | {c: next(b) for c, b in blobs.items()}
 
     def _blobs(self, column: str) -> Iterator[bytes | None]:
-        name, dataset = _name(self.spec, column), self._datasets.get(column)
+        name, dataset = self._names[column], self._datasets.get(column)
         null, empty = ({*self._file.get(f"{group}/{name}", ())} for group in ("__null", "__empty"))
         widened_at = self._widened_at(dataset) if dataset and dataset.dtype == np.uint16 else 0
         for row in range(len(self._file["names"])):

@@ -1,5 +1,6 @@
 """An LMDB shard is a folder with `data.mdb`, as `lmdb.open(path)` expects."""
 
+import hashlib
 import os
 import threading
 import weakref
@@ -13,6 +14,7 @@ from raydata.store.formats import json_rows
 from raydata.store.formats.base import Reader, Row, ShardSpec, Writer
 
 _COMMIT_BYTES = 16 << 20
+_LONGEST_NAME = 511 - len("/0000000")  # in bytes
 LENGTH = b"length"
 
 
@@ -79,21 +81,32 @@ class GrowingDatabase:
         self._env.close()
 
 
-def _key(spec: ShardSpec, column: str, row: int) -> bytes:
-    return (spec.lmdb_key.format(row) if column == spec.image else f"{column}/{row:07d}").encode()
+def _patterns(spec: ShardSpec) -> dict[str, str]:
+    """Give each blob, and `__json`, the pattern of its keys.
+
+    A name that is too long for a key, or that the images' keys start with, gives way to its digest.
+    """
+    patterns = {}
+    for name in (*spec.blobs, "__json"):
+        fits = len(name.encode()) <= _LONGEST_NAME
+        if not fits or (spec.image and spec.lmdb_key.format(0) == f"{name}/0000000"):
+            prefix = f"__{hashlib.sha256(name.encode()).hexdigest()}"
+        else:
+            prefix = name.replace("{", "{{").replace("}", "}}")
+        patterns[name] = spec.lmdb_key if name == spec.image else prefix + "/{:07d}"
+    return patterns
 
 
 class LmdbWriter(Writer):
     def __init__(self, path: Path, spec: ShardSpec, number: int) -> None:
         super().__init__(path, spec, number)
         self._database = GrowingDatabase(path)
+        self._patterns = _patterns(spec)
 
     def _add(self, row: Row) -> None:
-        present = [name for name in self.spec.blobs if row[name] is not None]
-        self._database.put((_key(self.spec, name, self.rows), row[name]) for name in present)
-        self._database.put(
-            [(_key(self.spec, "__json", self.rows), json_rows.dumps(self.spec, row))]
-        )
+        keys = {n: pattern.format(self.rows).encode() for n, pattern in self._patterns.items()}
+        self._database.put((keys[n], row[n]) for n in self.spec.blobs if row[n] is not None)
+        self._database.put([(keys["__json"], json_rows.dumps(self.spec, row))])
 
     def close(self) -> None:
         self._database.close(self.rows)
@@ -102,6 +115,7 @@ class LmdbWriter(Writer):
 class LmdbReader(Reader):
     def __init__(self, uri: str, spec: ShardSpec) -> None:
         super().__init__(uri, spec)
+        self._patterns = _patterns(spec)
         try:
             self._database = Database.at(uri)
         except (lmdb.InvalidError, lmdb.VersionMismatchError, lmdb.CorruptedError) as error:
@@ -109,15 +123,17 @@ class LmdbReader(Reader):
 
     def read(self, column: str, row: int, offset: int, length: int) -> bytes:
         try:
-            return self._database.get(_key(self.spec, column, row)) or b""
+            return self._get(column, row) or b""
         except lmdb.Error as error:
             raise DamagedError(one_line(error)) from error
 
+    def _get(self, column: str, row: int) -> bytes | None:
+        return self._database.get(self._patterns[column].format(row).encode())
+
     def rows(self) -> Iterator[Row]:
-        spec, get = self.spec, self._database.get
-        for row in range(int(get(LENGTH) or 0)):
-            small = json_rows.loads(spec, get(_key(spec, "__json", row)) or b"")
-            yield small | {name: get(_key(spec, name, row)) for name in spec.blobs}
+        for row in range(int(self._database.get(LENGTH) or 0)):
+            small = json_rows.loads(self.spec, self._get("__json", row) or b"")
+            yield small | {name: self._get(name, row) for name in self.spec.blobs}
 
 
 WRITER, READER = LmdbWriter, LmdbReader

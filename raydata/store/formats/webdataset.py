@@ -29,6 +29,13 @@ def is_array(kind: ColumnType) -> bool:
     return isinstance(kind, Tensor) or (isinstance(kind, Picture) and kind.raw)
 
 
+def _member_name(spec: ShardSpec, column: str) -> str:
+    """`webdataset` puts names in lower case, so capitals are encoded where two would then meet."""
+    if column.islower() or sum(name.lower() == column.lower() for name in spec.blobs) < 2:
+        return quote(column, safe="")
+    return "".join(f"%{ord(c):02X}" if "A" <= c <= "Z" else quote(c, safe="") for c in column)
+
+
 def blob_ending(spec: ShardSpec, column: str, stored: bytes = b"") -> str:
     """Return what follows the stem in a blob's name. With `spec.encode` the content plays no part:
     decoders tell a picture's format from its bytes, so kept originals are all called .jpg."""
@@ -42,7 +49,7 @@ def blob_ending(spec: ShardSpec, column: str, stored: bytes = b"") -> str:
     else:
         extension = "tiff" if isinstance(kind, Depth) else "png"
     is_main = column == spec.image or (column == spec.picture and extension == "mp4")
-    return extension if is_main else f"{quote(column, safe='')}.{extension}"
+    return extension if is_main else f"{_member_name(spec, column)}.{extension}"
 
 
 def _sidecar_columns(spec: ShardSpec) -> dict[str, str]:
@@ -60,7 +67,8 @@ def _values(spec: ShardSpec, row: Row) -> dict[str, bytes]:
         if isinstance(kind, Mask | Depth) and not kind.raw and row[name]:
             with contextlib.suppress(BadInput):  # a user's own bytes are stored unread
                 np.save(file := io.BytesIO(), np.asarray(kind.load(row[name], row)))
-                members[quote(name, safe="") + _VALUES] = gzip.compress(file.getvalue(), 1, mtime=0)
+                data = gzip.compress(file.getvalue(), 1, mtime=0)
+                members[_member_name(spec, name) + _VALUES] = data
     return members
 
 
