@@ -34,7 +34,7 @@ def run(folder: DatasetFolder, **values: Any) -> int:
     for stage, counts in done.stages if done.changed else ():
         earlier = f", after {counts.resumed:,} in an earlier run" if counts.resumed else ""
         facts.append(("computed", f"{', '.join(stage.columns)} for {counts.rows:,} rows{earlier}"))
-    facts += [("warning", text) for text in (*done.warnings(), *done.manifest.gaps())]
+    facts += [("warning", text) for text in done.warnings()]
     for name, text in facts:
         print(f"{name:<12}{escaped(text)}")
     print(f"Done in {time.monotonic() - start:,.1f} s." if done.changed else "Nothing has changed.")

@@ -8,13 +8,19 @@ from raydata.stages.image import image_stages
 from raydata.stages.stage import Stage
 from raydata.stages.stats import StatsStage
 from raydata.stages.text import TextStage
-from raydata.store.job import Job
+from raydata.store.job import Annotation, Job
 
 
-def stages_for(options: Mapping[str, Any], job: Job) -> list[Stage]:
-    """Return the stages for one of `stats`, `image_encoder` and `text_encoder`."""
+def stages_for(
+    options: Mapping[str, Any], job: Job, existing: Mapping[str, Annotation] | None = None
+) -> list[Stage]:
+    """Return the stages for one of `stats`, `image_encoder` and `text_encoder`.
+
+    They continue the `existing` columns as those were begun.
+    """
     if "image_encoder" in options:
-        return image_stages(options["image_encoder"], job, options.get("embedding_col"))
+        column = options.get("embedding_col")
+        return image_stages(options["image_encoder"], job, column, existing or {})
     if "text_encoder" in options:
         if "caption" not in job.columns:
             raise UsageError(f"{opt('text_encoder')} needs captions, and the dataset has none.")

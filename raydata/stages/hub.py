@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raydata.core.errors import UsageError, one_line
+from raydata.core.ledger import Entry
 
 
 @contextlib.contextmanager
@@ -30,8 +31,21 @@ def loading(what: str) -> Iterator[Any]:
         undo.enter_context(torch.random.fork_rng(devices=[]))  # missing weights are drawn at random
         try:
             yield transformers
-        except (OSError, ValueError, ImportError) as error:
+        except (OSError, ValueError, TypeError, ImportError) as error:
             raise UsageError(f"Cannot load {what} ({one_line(error)}).") from error
+
+
+def cut_notes(tokenizer: Any, texts: Sequence[str | None], most: int) -> list[tuple[Entry, ...]]:
+    """Give a note to each text that has more than `most` tokens."""
+    cut = (Entry("captions_cut", f"captions of which the encoder saw only {most} tokens"),)
+    # Hardly a token is shorter than a byte, so short texts need not be tokenized again.
+    long = {at: text for at, text in enumerate(texts) if text and len(text.encode()) + 8 > most}
+    notes: list[tuple[Entry, ...]] = [()] * len(texts)
+    if long:
+        tokens = tokenizer(list(long.values()), truncation=True, max_length=most + 1)["input_ids"]
+        for at, each in zip(long, tokens, strict=True):
+            notes[at] = cut if len(each) > most else ()
+    return notes
 
 
 def _hidden_bar(make_bar: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -7,12 +7,14 @@ import numpy as np
 
 from raydata.columns import TEXT_EMBEDDING, Tensor
 from raydata.core.errors import UsageError
+from raydata.core.ledger import NOTES, Entry
 from raydata.core.limits import MAX_TOKENS
-from raydata.stages.hub import loading
+from raydata.stages.hub import cut_notes, loading
 from raydata.stages.stage import Batch, Stage
 
 _SORTED_TOGETHER = 1024  # captions, so that those of like length share a pass
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
+_MISSING = (Entry("captions_missing", "rows with no caption, embedded as the empty text"),)
 
 
 @functools.cache
@@ -44,8 +46,13 @@ class EmbedCaptions:
     def __init__(self, name: str) -> None:
         self.encoder = TextEncoder(name)
 
-    def __call__(self, batch: Batch) -> dict[str, list[np.ndarray]]:
-        return {TEXT_EMBEDDING: self.encoder([caption or "" for caption in batch["caption"]])}
+    def __call__(self, batch: Batch) -> Batch:
+        captions = batch["caption"]
+        cut = cut_notes(self.encoder.tokenizer, captions, MAX_TOKENS)
+        return {
+            TEXT_EMBEDDING: self.encoder([caption or "" for caption in captions]),
+            NOTES: [notes if text else _MISSING for text, notes in zip(captions, cut, strict=True)],
+        }
 
 
 class TextEncoder:
@@ -57,7 +64,7 @@ class TextEncoder:
         # T5 overflows in float16.
         dtype = torch.bfloat16 if self._device.type == "cuda" else torch.float32
         with loading(f"the text encoder {name}") as library:
-            self._tokenizer = library.AutoTokenizer.from_pretrained(name)
+            self.tokenizer = library.AutoTokenizer.from_pretrained(name)
             model = library.AutoModelForTextEncoding.from_pretrained(name, dtype=dtype)
         self._model = model.to(self._device).eval()
 
@@ -67,7 +74,7 @@ class TextEncoder:
 
         if not texts:
             return []
-        tokens = self._tokenizer(list(texts), truncation=True, max_length=MAX_TOKENS)["input_ids"]
+        tokens = self.tokenizer(list(texts), truncation=True, max_length=MAX_TOKENS)["input_ids"]
         out: dict[int, np.ndarray] = {}
         for batch in self._batches(tokens):
             lengths = np.array([len(tokens[at]) for at in batch])

@@ -9,6 +9,7 @@ from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError, opt
 from raydata.core.fingerprint import fingerprint
+from raydata.core.ledger import escaped
 from raydata.core.options import Run
 from raydata.curation.annotate.corrections import Corrections, Joined
 from raydata.curation.annotate.declare import declare_stages
@@ -40,6 +41,8 @@ class AnnotateResult:
         for name, cell in self.joined.not_numbers.items() if self.joined else ():
             yield f"the column {name} is text, because {cell!r:.60} is not a number"
         for stage, computed in self.stages:
+            if stage.flaw:
+                yield f"{stage.flaw}; the same command with --replace computes it rightly"
             if computed.failures:
                 failed = f"failed on some rows ({listed(computed.failures)})"
                 yield f"the stage {stage.name} {failed}, such as {computed.example}"
@@ -48,13 +51,14 @@ class AnnotateResult:
                     f"the stage {stage.name} would not keep {computed.unwanted:,} of the rows, but "
                     "annotate removes none; return that as a column, and filter by it"
                 )
+        yield from self.manifest.gaps()
 
 
 def _annotate(path: storage.PathLike, stage: Stage | None, **options: Any) -> dict[str, Any]:
     folder = DatasetFolder.at(path)
     done = run_annotate(folder, AnnotateOptions.pick(options), Run.pick(options), stage)
     for warning in done.warnings():
-        logging.getLogger("raydata").warning("%s: %s.", folder.uri, warning)
+        logging.getLogger("raydata").warning("%s: %s.", folder.uri, escaped(warning))
     computed = {name: counts.rows for each, counts in done.stages for name in each.columns}
     joined = {"table": asdict(done.joined)} if done.joined else {}
     return {**summary(done.manifest), "computed": computed, **joined}

@@ -22,7 +22,9 @@ def declare_stages(
     """
     stages = []
     for options in [*asked.built_in(), {}]:
-        for stage in stages_for(options, columns.manifest.job) if options else filter(None, [own]):
+        now = columns.manifest
+        existing = {} if asked.replace else now.annotations
+        for stage in stages_for(options, now.job, existing) if options else filter(None, [own]):
             if twice := [name for name in stage.columns if name in taken]:
                 raise UsageError(f"The column {twice[0]} would be made twice in this one run.")
             _declare(columns, stage, options, asked.replace)
