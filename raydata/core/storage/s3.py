@@ -8,6 +8,7 @@ Nor are boto3's managed transfers: without botocore's retries, one throttled par
 import base64
 import contextlib
 import email.utils
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -63,7 +64,7 @@ class _Client:
     """This is botocore's client for one bucket, in the bucket's region."""
 
     def __init__(self, bucket: str, signed_in: botocore.session.Session | None) -> None:
-        self._session = session = signed_in or botocore.session.Session()
+        self._session = session = signed_in or _new_session()
         self._bucket, self._credentials = bucket, signed_in and signed_in.get_credentials()
         self._server = _configured_server(session)
         self._certificates = session.get_config_variable("ca_bundle") or downloads.ca_bundle()
@@ -161,7 +162,7 @@ class S3Bucket(Bucket[_Client]):
 
     def _find_credentials(self) -> Any:
         with _credential_errors():
-            session = botocore.session.Session()
+            session = _new_session()
             return session if session.get_credentials() else None
 
     def _connect(self, credentials: Any) -> _Client:
@@ -280,6 +281,18 @@ class S3Bucket(Bucket[_Client]):
 def _with_digest(body: bytes) -> dict[str, Any]:
     digest = hashlib.md5(body, usedforsecurity=False).digest()
     return {"Body": body, "ContentMD5": base64.b64encode(digest).decode()}
+
+
+def _new_session() -> botocore.session.Session:
+    """Make a session that reads the user's settings anew, but not S3's large description."""
+    session = botocore.session.Session()
+    session.register_component("data_loader", _data_loader())
+    return session
+
+
+@functools.cache
+def _data_loader() -> Any:
+    return botocore.session.Session().get_component("data_loader")
 
 
 def _configured_server(session: botocore.session.Session) -> str | None:
