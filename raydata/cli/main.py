@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from raydata.core.errors import OutageError, RaydataError, UsageError, one_line
+from raydata.core.errors import OutageError, RaydataError, UsageError, names_must_be_utf8, one_line
 
 _RESUME = "Run the same command again to resume."
 
@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         resume = f" {_RESUME}" if "out" in values else ""
         from raydata.cli import commands  # not before, so that --help is quick
 
-        return commands.run(values, shlex.join(["raydata", *argv]))
+        with names_must_be_utf8():
+            return commands.run(values, shlex.join(["raydata", *argv]))
     except UsageError as error:
         return _stop(error.with_flags(), 2)
     except OutageError as error:

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from raydata.core.errors import names_must_be_utf8
 from raydata.core.options import check_known
 
 P = ParamSpec("P")
@@ -12,13 +13,14 @@ R = TypeVar("R")
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """Give a misspelt keyword a suggestion."""
+    """Give a misspelt keyword a suggestion, and a name that cannot be stored one sentence."""
     names = [name for name in inspect.signature(function).parameters if name != "self"]
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         check_known(kwargs, names)
-        return function(*args, **kwargs)
+        with names_must_be_utf8():
+            return function(*args, **kwargs)
 
     return call
 

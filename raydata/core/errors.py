@@ -1,6 +1,8 @@
-"""The ways in which raydata says no."""
+"""These are the ways in which raydata says no."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 # Unicode keeps these two characters out of all text, so a user's words never hold the mark.
 _MARKED_OPTION = re.compile("\ufdd0(\\w+)\ufdd1")
@@ -67,3 +69,15 @@ class BadInput(Exception):
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:400] or type(error).__name__
+
+
+@contextlib.contextmanager
+def names_must_be_utf8() -> Iterator[None]:
+    """Turn the error that a name in another encoding raises, wherever it is stored, into ours."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        if not re.fullmatch("[\udc80-\udcff]+", error.object[error.start : error.end]):
+            raise
+        shown = error.object.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        raise UsageError(f"The name {shown:.300} is not UTF-8; use another.") from error

@@ -39,8 +39,10 @@ class Folder:
         if self.remote:
             bucket, key = bucket_of(self.path(name))
             return bucket.names(key)
-        selector = pafs.FileSelector(local_path(self.path(name)), allow_not_found=True)
-        return sorted(entry.base_name for entry in pafs.LocalFileSystem().get_file_info(selector))
+        try:  # Arrow's own listing ends at a name that is not UTF-8
+            return sorted(os.listdir(local_path(self.path(name))))
+        except FileNotFoundError:
+            return []
 
     def files(self, name: str = "") -> list[str]:
         """List every file at any depth in the subfolder `name`, by its path below that."""
