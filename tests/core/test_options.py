@@ -31,7 +31,7 @@ ORDER, ON_RAY = (
     defaults(Layout, only="limit shuffle"),
     defaults(Run, only="workers address verbose"),
 )
-DECODING = defaults(Pixels, Download, without="retry_failed") | defaults(Run, only="decode_timeout")
+TIMEOUT = defaults(Run, only="decode_timeout")
 # Each call's options with their defaults, and its other arguments.
 CALLS = {
     "ImageFolder": (defaults(ImageOptions), "paths"),
@@ -44,8 +44,13 @@ CALLS = {
     "read_urls": (defaults(UrlOptions) | ORDER, "paths"),
     # None stands for an option that is not given, as which ones apply depends on the source.
     "build": (dict.fromkeys(defaults(*BUILDING)), "source out transform columns stages version"),
-    "DecodeImages": (DECODING | defaults(Masks, Screening), ""),
-    "DecodeClips": (DECODING | defaults(Clips) | {"max_bytes": None, "connections": None}, ""),
+    "DecodeImages": (defaults(Pixels, Masks, Download, Screening) | TIMEOUT, ""),
+    "DecodeClips": (
+        defaults(Pixels, Clips, Download, without="retry_failed")
+        | TIMEOUT
+        | {"max_bytes": None, "connections": None},
+        "",
+    ),
     "annotate": (defaults(AnnotateOptions) | ON_RAY | {"drop": ()}, "path stage"),
     "dedup": (defaults(DedupOptions) | ON_RAY, "path"),
     "export": (defaults(RowFilter), "path out"),

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from raydata.core.errors import UsageError, one_line
-from raydata.core.storage.paths import is_remote, local_path
+from raydata.core.storage.paths import is_remote, local_path, printable
 from raydata.core.storage.retries import PATIENCE
 from raydata.core.storage.scratch import ScratchFile
 
@@ -184,7 +184,13 @@ def _unpacked(uri: str, stored: io.BufferedIOBase) -> Iterator[bytes]:
 def info(uri: str) -> pafs.FileInfo:
     """Tell a file from a folder. An object's size is the stored one, as in a listing."""
     if not is_remote(uri):
-        return pafs.LocalFileSystem().get_file_info(local_path(uri))
+        if printable(path := local_path(uri)) == path:
+            return pafs.LocalFileSystem().get_file_info(path)
+        # Arrow takes no name that is not UTF-8.
+        kind = pafs.FileType.Directory if os.path.isdir(path) else pafs.FileType.File
+        return pafs.FileInfo(
+            printable(path), kind if os.path.exists(path) else pafs.FileType.NotFound
+        )
     (bucket, key), path = bucket_of(uri), uri.partition("://")[2]
     found = None
     with contextlib.suppress(FileNotFoundError):

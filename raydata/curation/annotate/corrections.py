@@ -33,6 +33,7 @@ from raydata.store.scan import read_columns
 
 _EXAMPLES = 5
 _URL_KEY_DIGITS = 9
+_PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 _NO_LABEL = ("-1", "-1.0", ("-1",))  # as readers give a row that has none
 _LABEL_TYPES = {Label: "class", LabelSet: "multi", Number: "number"}
 
@@ -59,7 +60,7 @@ class Corrections:
             raise UsageError(f"{opt('table')} takes a file, and there is none at {self.uri}.")
         advice = "" if key_col else f"; {opt('key_col')} names the one that holds the keys"
         self._file = file = Table(self.uri, [key_col or KEY], advice=advice, whole=True)
-        own = [n for n in file.schema.names if n != file.main and not n.startswith("__")]
+        own = [n for n in file.schema.names if n != file.main and not _PANDAS_INDEX.fullmatch(n)]
         known = list(dict.fromkeys([*known, "caption", "label", SPLIT]))
         self._headers = {find_column(known, [name]) or name.strip(): name for name in own}
         if not own or len(self._headers) < len(own):
