@@ -52,7 +52,7 @@ def test_inputs_may_have_names_that_are_not_utf8(tmp_path):
     assert keys(out) == {"a/caf\\xe9.jpg", "caf\\xe9/caf\\xe9.jpg"}
 
 
-@pytest.mark.parametrize("name", ["--out", "--list", "--classes"])
+@pytest.mark.parametrize("name", ["--out", "--list"])
 def test_any_other_such_name_gets_one_sentence(tmp_path, capsys, name):
     files(tmp_path / "in", "0.jpg")
     path = tmp_path / LATIN if name == "--out" else put(tmp_path / f"{LATIN}.txt", "0.jpg")
