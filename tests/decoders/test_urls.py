@@ -3,7 +3,6 @@
 import gc
 import hashlib
 import json
-import subprocess
 import sys
 import threading
 
@@ -136,16 +135,8 @@ def test_stored_embeddings_match_transformers_on_each_text_alone(site, t5, tmp_p
         assert not batch["text_embedding"][n][~mask].any() and len(stored[n]) == len(alone)
 
 
-def test_without_transformers_the_command_says_what_to_install(tmp_path):
-    words = [
-        "urls",
-        str(table(tmp_path, ["u"], caption=["c"])),
-        "--out",
-        str(tmp_path / "out"),
-        "--text-encoder",
-        "t5",
-    ]
-    program = "import sys; sys.modules['transformers'] = None\n"
-    program += f"from raydata.cli.main import main; sys.exit(main({words}))"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.returncode == 2 and "install raydata's `text` extra" in done.stderr
+def test_without_transformers_the_command_says_what_to_install(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    words = ["urls", table(tmp_path, ["u"], caption=["c"]), "--out", tmp_path / "out"]
+    assert main([*map(str, words), "--text-encoder", "t5"]) == 2
+    assert "install raydata's `text` extra" in capsys.readouterr().err
