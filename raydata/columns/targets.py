@@ -75,7 +75,7 @@ class Depth(Picture):
 
     def decode(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
         raw = self.as_array(stored, row)
-        values = targets.decode_depth(stored)[0] if raw is None else raw[..., 0]
+        values = targets.decode_depth(stored).array if raw is None else raw[..., 0]
         window = viewport.window((values.shape[1], values.shape[0]))
         return ordinary(targets.render_depth(values, window))
 

@@ -10,6 +10,8 @@ import pyarrow as pa
 from raydata.columns import Clip, Columns, H264Clip, Image, Value
 from raydata.columns.picture import Encoding
 from raydata.core.errors import RaydataError, UsageError, opt
+from raydata.core.ledger import Entry, note
+from raydata.core.options import Clips
 from raydata.core.records import Reference, Row
 from raydata.core.seeds import Draws
 from raydata.decoders.decoder import SIZE_COLUMNS
@@ -20,6 +22,9 @@ from raydata.sources.listing import NAME
 from raydata.sources.tables.roles import END, START
 
 _SCENE_COLUMNS: Columns = dict.fromkeys(("scene_start", "scene_end", "motion"), Value(pa.float64()))
+_SHORT_SCENES = Entry(
+    "short_scenes", "scenes shorter than a clip, left out", remedy="--short pad or loop keeps them"
+)
 
 
 class ClipDecoder(VideoDecoder):
@@ -93,6 +98,7 @@ class ClipDecoder(VideoDecoder):
             fitted = geometry.fit(size, self.pixels, draws if options.random_crop else None)
             return fitted._replace(flip=flip)
 
+        noted: set[Entry] = set()
         with self.footage(reference, payload) as footage:
             for clip in clips.decode(footage, plan, window):
                 frames, first = clip.pixels(), clip.choice.frames[0]
@@ -106,6 +112,10 @@ class ClipDecoder(VideoDecoder):
                     "original_height": clip.original[1],
                 }
                 row |= _scene_cells(found, clip.choice, footage.times) if found else {}
+                note(row, *footage.losses - noted)  # each counts once for a video
+                noted |= footage.losses
+                if found and not clip.number:
+                    note(row, *_short_scenes(found, footage.times, options))
                 if options.frames:
                     yield {**row, "image": frames[0], "frame": first, "timestamp": times[0]}
                 else:
@@ -125,6 +135,11 @@ class ClipDecoder(VideoDecoder):
         if encoding.format == "h264":
             encoding = encoding._replace(fps=self.clips.fps or h264.frame_rate(times))
         self.encode_picture(sample, "clip", encoding)
+
+
+def _short_scenes(found: scenes.Scenes, times: np.ndarray, options: Clips) -> list[Entry]:
+    count = clips.short_scenes(times, options, found.ranges())
+    return [dataclasses.replace(_SHORT_SCENES, count=count)] if count else []
 
 
 def _scene_cells(found: scenes.Scenes, choice: clips.Choice, times: np.ndarray) -> Row:

@@ -29,6 +29,10 @@ SIZE_COLUMNS: Columns = dict.fromkeys(
     ("width", "height", "original_width", "original_height"), Value(pa.int32())
 )
 
+_CAPTION_OVERRIDDEN = Entry(
+    "caption_overridden", "caption files that were left out, since a table gives another caption"
+)
+
 # By name, so that an actor imports only the libraries of its own kind.
 _DECODERS = {
     "images": "images:ImageDecoder",
@@ -142,7 +146,7 @@ class Decoder(ABC):
     def rows(self, reference: Reference, payload: Any) -> Iterator[Row]:
         carried = {"key": reference.key, **reference.values}
         kept = 0
-        notes: tuple[Entry, ...] = ()  # hidden from the transform, and kept if it drops their row
+        notes = carried.pop(NOTES, ())  # hidden from the transform, and kept if it drops their row
         for made in self.samples(reference, payload):
             notes += made.pop(NOTES, ())
             sample: Row | None = {**carried, **made}
@@ -183,9 +187,16 @@ def _check_limits(row: Row) -> None:
         raise BadInput("too_large", f"the caption is past {MAX_CAPTION_CHARS:,} characters")
 
 
-def caption_text(data: bytes) -> str:
-    """What a caption file holds, whichever line ends it was saved with."""
+def add_caption(sample: Row, reference: Reference, data: bytes) -> None:
+    """Give a sample the text of its caption file, unless a table has given it a caption."""
+    given = reference.values["caption"]
     try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().rstrip("\n")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().rstrip("\n")
     except UnicodeDecodeError:
-        raise BadInput("bad_caption", "the caption file is not UTF-8 text") from None
+        if given is None:
+            raise BadInput("bad_caption", "the caption file is not UTF-8 text") from None
+        text = None
+    if given is None:
+        sample["caption"] = text
+    elif text != given:
+        note(sample, _CAPTION_OVERRIDDEN)

@@ -9,9 +9,10 @@ import numpy as np
 from raydata.columns import Columns, Image
 from raydata.columns.picture import Encoding
 from raydata.core.errors import UsageError, opt
+from raydata.core.ledger import note
 from raydata.core.options import Options, Pixels
 from raydata.core.records import Reference, Row
-from raydata.decoders.decoder import SIZE_COLUMNS, Decoder, caption_text
+from raydata.decoders.decoder import SIZE_COLUMNS, Decoder, add_caption
 from raydata.decoders.fetch import Fetched
 from raydata.media import geometry, image
 from raydata.sources.listing import CAPTION_FILE
@@ -71,9 +72,9 @@ class ImageDecoder(Decoder):
     def captioned(
         self, reference: Reference, payload: Payload, picture: image.Decoded | image.Transcoded
     ) -> Row:
-        sample, caption = self.sample(payload.data, picture), payload.companion
-        if caption is not None and reference.values["caption"] is None:
-            sample["caption"] = caption_text(caption)
+        sample = self.sample(payload.data, picture)
+        if payload.companion is not None:
+            add_caption(sample, reference, payload.companion)
         return sample
 
     def window(self, size: geometry.Size) -> geometry.Window:
@@ -106,13 +107,16 @@ class ImageDecoder(Decoder):
             stored, (width, height) = data, picture.original
         else:
             stored, (height, width) = picture.pixels, picture.pixels.shape[:2]
-        return {
+        sample = {
             "image": stored,
             "width": width,
             "height": height,
             "original_width": picture.original[0],
             "original_height": picture.original[1],
         }
+        if picture.losses and self.pixels.encode != "keep":
+            note(sample, *picture.losses)
+        return sample
 
     def encode(self, sample: Row) -> None:
         transcoded = self._transcodes and type(sample["image"]) is bytes

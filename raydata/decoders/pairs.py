@@ -10,11 +10,12 @@ import pyarrow as pa
 from raydata.columns import Columns, Mask, Value
 from raydata.columns.targets import TARGET, TARGET_HEIGHT, TARGET_WIDTH, Depth, TargetImage
 from raydata.core.errors import BadInput, RaydataError, UsageError, opt
+from raydata.core.ledger import Entry, note
 from raydata.core.options import Pixels
 from raydata.core.records import File, Reference, Row
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import geometry, image, mask, targets
-from raydata.media.geometry import Size, Turn, Window
+from raydata.media.geometry import Size, Window
 from raydata.sources.mask_map import Masks
 from raydata.sources.pairs import MASK_FILE
 
@@ -24,6 +25,15 @@ _ADVICE = {
     "colour_mask": ", or --target image if it is a picture",
     "bad_mask": "; --target depth keeps other values",
 }
+_LEAST_SHADE = 64  # a mask with no smaller value but 0 is drawn in shades, not in class numbers
+_LIKE_PADDING = Entry(
+    "mask_like_padding",
+    "masks whose objects have the value 255, which their padding has too",
+    remedy="--mask-map 0=0,255=1 or another --mask-ignore keeps them apart",
+)
+_TURN_GUESSED = Entry(
+    "mask_turn_assumed", "masks and depth maps that were given their image's EXIF orientation"
+)
 
 
 def _mask_file(reference: Reference) -> File:
@@ -72,20 +82,30 @@ class PairDecoder(ImageDecoder):
 
     def samples(self, reference: Reference, payload: Payload) -> Iterator[Row]:
         picture, data = self.picture(payload), payload.companion or b""
-        window = self.stored_window(picture)
-        cells: Row
+        window, sample = self.stored_window(picture), self.sample(payload.data, picture)
         with _naming_the_target(reference):
             if self._masks.target == "image":
-                cells = self._target_image(data, picture.original, window)
+                self._add_target_image(sample, data, picture.original, window)
             elif self._masks.target == "depth":
-                values = _upright(*targets.decode_depth(data), picture)
-                cells = {TARGET: targets.render_depth(values, window)}
+                values = _upright(targets.decode_depth(data), picture, sample)
+                sample[TARGET] = targets.render_depth(values, window)
             else:
-                values = _upright(*mask.decode(data, self._masks.mask_map), picture)
-                cells = {"mask": mask.render(values, window, self._masks.mask_ignore)}
-        yield {**self.sample(payload.data, picture), **cells}
+                values = _upright(mask.decode(data, self._masks.mask_map), picture, sample)
+                sample["mask"] = mask.render(values, window, self._masks.mask_ignore)
+                if window.output_size != window.size and self._looks_like_padding(values):
+                    note(sample, _LIKE_PADDING)
+        yield sample
 
-    def _target_image(self, data: bytes, size: Size, window: Window) -> Row:
+    def _looks_like_padding(self, values: np.ndarray) -> bool:
+        """Say whether a mask draws an object in white, which is the default value of padding.
+
+        Beside small class numbers, as in Pascal VOC, 255 already means that a pixel is ignored.
+        """
+        if self._masks.mask_map is not None or self._masks.mask_ignore != 255:
+            return False
+        return values.max() == 255 and not ((values > 0) & (values < _LEAST_SHADE)).any()
+
+    def _add_target_image(self, sample: Row, data: bytes, size: Size, window: Window) -> None:
         how = self.pixels
 
         def choose(own: Size) -> Window:
@@ -94,13 +114,12 @@ class PairDecoder(ImageDecoder):
 
         decoded = image.decode(data, choose, how.mode, how.srgb, native=self.native)
         if how.encode == "keep":
-            return {
-                TARGET: data,
-                TARGET_WIDTH: decoded.original[0],
-                TARGET_HEIGHT: decoded.original[1],
-            }
-        pixels = targets.padded(decoded.pixels, window, size, decoded.original)
-        return {TARGET: pixels, TARGET_WIDTH: pixels.shape[1], TARGET_HEIGHT: pixels.shape[0]}
+            sample[TARGET], (width, height) = data, decoded.original
+        else:
+            sample[TARGET] = targets.padded(decoded.pixels, window, size, decoded.original)
+            height, width = sample[TARGET].shape[:2]
+            note(sample, *decoded.losses)
+        sample[TARGET_WIDTH], sample[TARGET_HEIGHT] = width, height
 
     def encode(self, sample: Row) -> None:
         super().encode(sample)
@@ -119,12 +138,19 @@ def _shape(sample: Row) -> tuple[int, int]:
     return sample["height"], sample["width"]
 
 
-def _upright(values: np.ndarray, turn: Turn, picture: Picture) -> np.ndarray:
-    """A mask with no orientation of its own lies like the stored image, unless its size shows
-    that it was drawn on the upright one."""
+def _upright(found: mask.Values, picture: Picture, sample: Row) -> np.ndarray:
+    """Turn a mask or a depth map upright, and note in `sample` what was lost or assumed.
+
+    One with no orientation of its own lies like the stored image, unless its size shows that it
+    was drawn on the upright one.
+    """
+    values, turn, losses = found
+    note(sample, *losses)
     size = values.shape[1], values.shape[0]
     if turn == geometry.UPRIGHT and picture.turn.size(size) == picture.original:
         turn = picture.turn
+        if turn != geometry.UPRIGHT and size == picture.original:
+            note(sample, _TURN_GUESSED)
     if turn.size(size) != picture.original:
         sizes = ("x".join(map(str, each)) for each in (size, picture.original))
         raise BadInput("size_mismatch", "it is {}, and its image {}".format(*sizes))

@@ -20,7 +20,7 @@ from raydata.core.errors import BadInput, OutageError, one_line
 from raydata.core.options import Clips, Options, Pixels
 from raydata.core.records import Reference, Row
 from raydata.core.storage.scratch import ScratchFile
-from raydata.decoders.decoder import Decoder, caption_text
+from raydata.decoders.decoder import Decoder, add_caption
 from raydata.decoders.fetch import Fetched
 from raydata.media.footage import Footage, FrameFolder, VideoFile
 from raydata.media.video import Scan
@@ -122,10 +122,11 @@ class VideoDecoder(Decoder):
         return LocalFile(path, None, caption)
 
     def carried(self, reference: Reference, file: LocalFile) -> Row:
-        """The reference's columns, with its file's caption unless a table has given one."""
-        if file.caption is None or reference.values["caption"] is not None:
-            return reference.values
-        return reference.values | {"caption": caption_text(file.caption)}
+        """Return the reference's columns, with the caption of the file beside the video."""
+        values = dict(reference.values)
+        if file.caption is not None:
+            add_caption(values, reference, file.caption)
+        return values
 
     def rows(self, reference: Reference, payload: LocalFile) -> Iterator[Row]:
         values = self.carried(reference, payload)

@@ -63,6 +63,13 @@ def choose_in_scenes(
     return [clip for pool, count in taken for clip in _from_pool(pool, clips, draws, count)]
 
 
+def short_scenes(times: np.ndarray, clips: Clips, scenes: Sequence[range]) -> int:
+    """Count the scenes that `choose_in_scenes` passes over for being shorter than a clip."""
+    if clips.short != "fail":
+        return 0
+    return sum(len(_pool(times, scene, clips)) < _needed(clips) for scene in scenes)
+
+
 def _shared_out(count: int, starts: list[int], clips: Clips, draws: Draws) -> list[int]:
     """How many clips each scene gives: one before any gives two, and then by possible starts."""
     scenes = len(starts)

@@ -8,15 +8,27 @@ import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from raydata.core.errors import BadInput
-from raydata.media import image, pixels
+from raydata.core.ledger import Entry
+from raydata.media import image, losses, pixels
 from raydata.media.geometry import UPRIGHT, Size, Turn, Window, check_size
 from raydata.media.video import Scan, Video
 
 _FORMATS = {"RGB": "rgb24", "RGBA": "rgba", "L": "gray"}
+_HDR_CURVES = 16, 18  # PQ and HLG, by their numbers in ITU-T H.273
+_SOUND = Entry("sound_dropped", "videos whose sound was left out")
+_STREAMS = Entry("streams_dropped", "videos whose subtitles or further video streams were left out")
+_BITS = Entry("bits_dropped", "videos of more than 8 bits, cut to 256 levels")
+_HDR = Entry("hdr_ignored", "HDR videos, which look dull since they are not tone-mapped")
+_ALPHA = Entry(
+    "alpha_dropped", "videos whose transparency was left out", 1, (), losses.ALPHA.remedy
+)
+_INTERLACED = Entry("interlaced", "interlaced videos, each of whose frames mixes two moments")
+_JUMPS = Entry("timestamps_jump", "videos whose timestamps jump, and were replaced by even steps")
 
 
 class Footage(Protocol):
     intra_frames: list[int]  # where the errors of rough thumbnails were seen to start anew
+    losses: set[Entry]  # what the frames that were rendered so far do not show
 
     @property
     def times(self) -> np.ndarray:
@@ -43,6 +55,25 @@ class VideoFile(Video):
         self._mode = mode
         self._reformatter = VideoReformatter()  # its filter tables are kept from frame to frame
         self._turn: Turn | None = None
+        self.losses: set[Entry] = set()
+        self._examined = False
+
+    def _examine(self, frame: av.VideoFrame) -> None:
+        """Find what the clips will lack, from the file's streams and its first frame."""
+        streams, parts = self._container.streams, frame.format.components
+        transparent = self._mode != "RGBA" and self._alpha_apart
+        if self._mode != "RGBA" and any(part.is_alpha for part in parts):
+            transparent = self.converted(frame, (32, 32), "RGBA", "POINT")[..., 3].min() < 255
+        found = {
+            _SOUND: bool(streams.audio),
+            _STREAMS: bool(self._further_streams or streams.subtitles),
+            _BITS: any(part.bits > 8 for part in parts),
+            _HDR: frame.color_trc in _HDR_CURVES,
+            _ALPHA: transparent,
+            _INTERLACED: frame.interlaced_frame,
+            _JUMPS: self.scan.jumps,
+        }
+        self.losses, self._examined = {entry for entry in found if found[entry]}, True
 
     def size(self, frame: av.VideoFrame) -> Size:
         if self._turn is None:
@@ -53,13 +84,16 @@ class VideoFile(Video):
 
     def render(self, frame: av.VideoFrame, window: Window) -> np.ndarray:
         """FFmpeg scales the whole frame as it converts the colours, and the crop is a slice."""
+        if not self._examined:
+            self._examine(frame)
         shown = self.size(frame)
         turn = self._turn or UPRIGHT
         left, top, right, bottom = window.box
         x, y = window.size[0] / (right - left), window.size[1] / (bottom - top)
         edges = left * x, top * y, shown[0] * x, shown[1] * y
         wasteful = (right - left) * (bottom - top) * 4 < shown[0] * shown[1]
-        if wasteful or any(abs(edge - round(edge)) > 1e-6 for edge in edges):
+        # FFmpeg would scale each field of an interlaced frame alone, which leaves stripes.
+        if wasteful or frame.interlaced_frame or any(abs(e - round(e)) > 1e-6 for e in edges):
             whole = np.ascontiguousarray(self.converted(frame, turn.size(shown)))
             return pixels.render(whole, shown, window, self._mode, turn)
         left, top, width, height = map(round, edges)
@@ -145,6 +179,7 @@ class FrameFolder:
     ) -> None:
         self.times = np.arange(count) / fps
         self.intra_frames: list[int] = []
+        self.losses: set[Entry] = set()
         self._read, self._mode, self._native = read, mode, native
 
     def frames(self, wanted: Sequence[int]) -> Iterator[bytes]:
@@ -154,7 +189,13 @@ class FrameFolder:
         return image.upright_size(frame)
 
     def render(self, frame: bytes, window: Window) -> np.ndarray:
-        return image.decode(frame, lambda _: window, self._mode, native=self._native).pixels
+        decoded = image.decode(frame, lambda _: window, self._mode, native=self._native)
+        for entry in decoded.losses:  # the flags that keep the others are not for videos
+            remedy = losses.ALPHA.remedy if entry in (losses.ALPHA, losses.BAND_AS_ALPHA) else ""
+            self.losses.add(
+                Entry(entry.kind, f"folders of frames with {entry.text}", 1, (), remedy)
+            )
+        return decoded.pixels
 
     def thumbnails(
         self, wanted: Sequence[int], size: Size, rough: bool = False

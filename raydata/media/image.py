@@ -14,8 +14,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from raydata.core.errors import BadInput, one_line
+from raydata.core.ledger import Entry
 from raydata.core.limits import MAX_PIXELS
-from raydata.media import jpeg, kernel
+from raydata.media import jpeg, kernel, losses
 from raydata.media.encode import encode
 from raydata.media.geometry import EXIF_TURNS, UPRIGHT, Size, Turn, Window, check_size, whole
 from raydata.media.pixels import CHANNELS, render
@@ -44,6 +45,7 @@ class Decoded(NamedTuple):
     original: Size  # upright
     window: Window
     turn: Turn
+    losses: tuple[Entry, ...] = ()  # what the file holds, and the pixels do not
 
 
 class Transcoded(NamedTuple):
@@ -52,6 +54,7 @@ class Transcoded(NamedTuple):
     original: Size  # upright
     window: Window
     turn: Turn
+    losses: tuple[Entry, ...] = ()
 
 
 def extension(data: bytes) -> str | None:
@@ -79,13 +82,14 @@ def decode(
 
     `plain` gives the pixels of Pillow's `convert`: no EXIF turn, compositing or 16-bit scaling.
     A file that was `checked` when it was stored need not be decoded below the window.
+    Neither kind is examined for `losses`.
     Without `native`, the JPEG kernel is not used even if it is available.
     """
     if native and (job := _kernel_job(data, choose, srgb, plain, checked)):
         width, height = job.window.output_size
         pixels = np.empty((height, width, CHANNELS[mode]), np.uint8)
         if not kernel.decode([job], pixels[None]):
-            return Decoded(pixels, job.original, job.window, job.turn)
+            return Decoded(pixels, job.original, job.window, job.turn, _losses(job))
         choose = _already_chosen(job, choose)
     if data.startswith(jpeg.MAGIC):
         decoded = _decode_jpeg(data, choose, mode, srgb, plain, checked)
@@ -96,8 +100,9 @@ def decode(
     upright = turn.size(image.size)
     window = choose(upright)
     with _blaming_the_file(data):
+        lost = () if plain or checked else tuple(losses.of_picture(image, data, mode, srgb))
         image = image.convert(mode) if plain else _eight_bits(image, mode, srgb)
-    return Decoded(render(image, upright, window, mode, turn), upright, window, turn)
+    return Decoded(render(image, upright, window, mode, turn), upright, window, turn, lost)
 
 
 def transcode(
@@ -116,11 +121,11 @@ def transcode(
     if native and (job := _kernel_job(data, choose, srgb)):
         (stored,) = kernel.transcode([job], CHANNELS[mode], quality)
         if stored is not None:
-            return Transcoded(stored, job.window.output_size, job.original, job.window, job.turn)
+            return _transcoded(stored, job)
         choose = _already_chosen(job, choose)
-    pixels, original, window, turn = decode(data, choose, mode, srgb, native=native)
+    pixels, original, window, turn, lost = decode(data, choose, mode, srgb, native=native)
     stored = encode(pixels, "jpeg", quality, native=native)
-    return Transcoded(stored, window.output_size, original, window, turn)
+    return Transcoded(stored, window.output_size, original, window, turn, lost)
 
 
 def transcode_all(
@@ -141,9 +146,7 @@ def transcode_all(
     stored = kernel.transcode(list(jobs.values()), CHANNELS[mode], quality) if jobs else []
     for (at, job), result in zip(jobs.items(), stored, strict=True):
         if result is not None:
-            done[at] = Transcoded(
-                result, job.window.output_size, job.original, job.window, job.turn
-            )
+            done[at] = _transcoded(result, job)
     return done
 
 
@@ -193,7 +196,17 @@ def _kernel_job(
     check_size(header.size)
     turn = UPRIGHT if plain else header.turn or _turn(open_image(data))
     upright = turn.size(header.size)
-    return kernel.Job(data, upright, choose(upright), turn, checked)
+    has_profile = header.has_profile and not (plain or checked)
+    return kernel.Job(data, upright, choose(upright), turn, checked, has_profile)
+
+
+def _losses(job: kernel.Job) -> tuple[Entry, ...]:
+    return losses.of_profile(jpeg.profile(job.data)) if job.has_profile else ()
+
+
+def _transcoded(stored: bytes, job: kernel.Job) -> Transcoded:
+    window = job.window
+    return Transcoded(stored, window.output_size, job.original, window, job.turn, _losses(job))
 
 
 def _already_chosen(job: kernel.Job, choose: Callable[[Size], Window]) -> Callable[[Size], Window]:
@@ -222,7 +235,8 @@ def _decode_jpeg(
     pixels = jpeg.decode(data, header, shrink, window.size == upright, rows)
     if pixels is None:
         return None
-    return Decoded(render(pixels, upright, window, mode, turn, shrink), upright, window, turn)
+    lost = () if plain or checked else losses.of_profile(jpeg.profile(data))
+    return Decoded(render(pixels, upright, window, mode, turn, shrink), upright, window, turn, lost)
 
 
 def open_image(data: bytes) -> ImageFile.ImageFile:

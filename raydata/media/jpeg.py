@@ -13,6 +13,7 @@ from raydata.media.geometry import Size, Window
 
 MAGIC = b"\xff\xd8\xff"
 _BASELINE, _RESTARTS, _SCAN, _METADATA, _FILL = 0xC0, 0xDD, 0xDA, 0xE1, 0xFF
+_PROFILE = 0xE2
 _SCRATCH_BYTES = 16 << 20
 _local = threading.local()
 
@@ -45,6 +46,16 @@ def has_metadata(data: bytes) -> bool:
     """Whether it may hold EXIF or XMP. Most files do not, and are spared Pillow's parser."""
     markers = dict(_segments(data))
     return _METADATA in markers or _SCAN not in markers
+
+
+def profile(data: bytes) -> bytes | None:
+    """Return the file's ICC profile, which may lie in several segments."""
+    parts = [
+        data[at + 18 : at + 2 + (data[at + 2] << 8 | data[at + 3])]
+        for marker, at in _segments(data)
+        if marker == _PROFILE and data.startswith(b"ICC_PROFILE\0", at + 4)
+    ]
+    return b"".join(parts) or None
 
 
 def plain_size(data: bytes) -> Size | None:

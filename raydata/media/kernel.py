@@ -62,6 +62,7 @@ class Job(NamedTuple):
     window: Window
     turn: Turn
     checked: bool = False  # whether reading may stop below the window
+    has_profile: bool = False
 
 
 def header(data: bytes) -> Header | None:
@@ -74,7 +75,7 @@ def header(data: bytes) -> Header | None:
 
 
 def _arguments(index: int, job: Job) -> tuple[Any, ...]:
-    data, original, window, turn, checked = job
+    data, original, window, turn, checked, _ = job
     left, top, right, bottom = window.box
     inside = max(left, 0), max(top, 0), min(right, original[0]), min(bottom, original[1])
     return (

@@ -2,23 +2,39 @@
 
 import io
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from raydata.core.errors import BadInput
-from raydata.media import image
+from raydata.core.ledger import Entry
+from raydata.media import image, losses
 from raydata.media.geometry import Turn, Window
 from raydata.media.pixels import on_canvas, turned
 
 MaskMap = Mapping[str, int]  # "255" or "#ff0000" -> class
+_LOSSY = Entry(
+    "lossy_masks",
+    "masks in a lossy format, whose noise became classes of its own",
+    remedy="a --mask-map of ranges, such as 0-127=0,128-255=1, mends them",
+)
 
 
-def decode(data: bytes, mapping: MaskMap | None = None) -> tuple[np.ndarray, Turn]:
-    """A mask's (height, width) indices, uint8 or uint16, as stored, and its own EXIF turn."""
+class Values(NamedTuple):
+    """These are the values of a mask or a depth map, before any turn."""
+
+    array: np.ndarray  # (height, width)
+    turn: Turn  # from its own EXIF orientation
+    losses: tuple[Entry, ...] = ()
+
+
+def decode(data: bytes, mapping: MaskMap | None = None) -> Values:
+    """Read a mask's indices, as uint8 or uint16."""
     picture, turn = image.load(data)
+    lost = losses.of_pages(picture, data)
     by_colour = mapping is not None and any(key.startswith("#") for key in mapping)
-    if picture.format in ("JPEG", "MPO") and picture.mode != "L" and not by_colour:
+    if picture.format in ("JPEG", "MPO") and picture.mode != "L" and mapping is None:
         raise BadInput("colour_mask", _COLOUR)
     if by_colour:
         values = _packed_colours(np.asarray(picture.convert("RGB")))
@@ -26,12 +42,14 @@ def decode(data: bytes, mapping: MaskMap | None = None) -> tuple[np.ndarray, Tur
         values = _indices(picture, data)
     if mapping is not None:
         values = _mapped(values, mapping, by_colour)
+    elif _is_lossy(picture, data):
+        lost += (_LOSSY,)
     if values.dtype == np.uint8:
-        return values, turn
+        return Values(values, turn, lost)
     if not 0 <= values.min() <= values.max() <= 65535 or (values != values // 1).any():
         raise BadInput("bad_mask", "the mask's values are not whole numbers from 0 to 65535")
     narrow = mapping is not None and max(mapping.values()) < 256
-    return values.astype(np.uint8 if narrow else np.uint16), turn
+    return Values(values.astype(np.uint8 if narrow else np.uint16), turn, lost)
 
 
 _COLOUR = "the mask has colours, not class indices: give --mask-map to say which class each is"
@@ -53,6 +71,12 @@ def _indices(picture: Image.Image, data: bytes) -> np.ndarray:
     if picture.format == "PNG" and image.png_depth(data) == 16:
         raise BadInput("bad_mask", "a 16-bit mask must have one channel")
     return colours[..., 0]  # grey that was saved as RGB
+
+
+def _is_lossy(picture: Image.Image, data: bytes) -> bool:
+    if picture.format == "WEBP":
+        return b"VP8L" not in data[:4096]
+    return picture.format in ("JPEG", "MPO") or "jpeg" in str(picture.info.get("compression"))
 
 
 def _packed_colours(rgb: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 
 from raydata.core.errors import BadInput, one_line
-from raydata.media import image, mask
-from raydata.media.geometry import UPRIGHT, Size, Turn, Window, check_size
+from raydata.core.ledger import Entry
+from raydata.media import image, losses, mask
+from raydata.media.geometry import UPRIGHT, Size, Window, check_size
 from raydata.media.pixels import on_canvas
 
 
@@ -50,8 +51,9 @@ def padded(pixels: np.ndarray, window: Window, size: Size, target: Size) -> np.n
     return np.pad(pixels, [widths[1], widths[0], (0, 0)])
 
 
-def decode_depth(data: bytes) -> tuple[np.ndarray, Turn]:
-    """A depth map's (height, width) values as float32, which holds 16 bits exactly."""
+def decode_depth(data: bytes) -> mask.Values:
+    """Read a depth map as float32, which holds 16 bits exactly."""
+    lost: tuple[Entry, ...] = ()
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         try:
             values, turn = np.load(io.BytesIO(data), allow_pickle=False).squeeze(), UPRIGHT
@@ -59,6 +61,7 @@ def decode_depth(data: bytes) -> tuple[np.ndarray, Turn]:
             raise BadInput("corrupt", one_line(error)) from None
     else:
         picture, turn = image.load(data)
+        lost = losses.of_pages(picture, data)
         if picture.mode == "P":
             raise BadInput("bad_depth", "a depth map has values, not a palette of colours")
         values = np.asarray(picture)
@@ -71,7 +74,7 @@ def decode_depth(data: bytes) -> tuple[np.ndarray, Turn]:
         depth = values.astype(np.float32)
     if not np.array_equal(depth, values, equal_nan=True):
         raise BadInput("bad_depth", f"float32 cannot hold its {values.dtype} values exactly")
-    return depth, turn
+    return mask.Values(depth, turn, lost)
 
 
 def render_depth(values: np.ndarray, window: Window) -> np.ndarray:

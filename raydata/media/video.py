@@ -26,6 +26,9 @@ _CONTAINERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,gif,apng,h264,hevc,m4v,mpegvideo,mp3,wav"
 )
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop the alpha plane
+# MPEG streams may set their clock anew, as where two recordings are joined. The ffmpeg command
+# closes a step of more seconds than these. Timestamps then say nothing of the frames' order.
+_JUMP_BACK, _JUMP_AHEAD = -0.1, 10
 _LOG_ERRORS = TemporarySetting(av.logging.get_level, av.logging.set_level, av.logging.ERROR)
 _LOG_REPEATS = TemporarySetting(av.logging.get_skip_repeated, av.logging.set_skip_repeated, False)
 
@@ -45,6 +48,7 @@ class Scan(NamedTuple):
     keys: np.ndarray  # of the keyframes
     times: np.ndarray
     seekable: bool
+    jumps: bool = False  # whether its clock is set anew on the way
 
 
 class Video:
@@ -62,7 +66,7 @@ class Video:
         except BaseException:
             self.close()
             raise
-        self._pts, self._keys, self.times, self._seekable = self.scan
+        self._pts, self._keys, self.times, self._seekable, _ = self.scan
 
     def _open(self) -> None:
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
@@ -78,12 +82,13 @@ class Video:
             if streams:
                 raise BadInput("unsupported", "FFmpeg has no decoder for this video")
             raise BadInput("no_video_stream", "the file has no video stream")
-        self._stream = streams[0]
+        self._stream, self._further_streams = streams[0], len(streams) - 1
         self._codec: Any = self._stream.codec_context
         check_size((self._codec.width, self._codec.height))
         self.pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         tags = {name.lower(): value for name, value in self._stream.metadata.items()}
-        if self._alpha and tags.get("alpha_mode") == "1" and self._codec.name in _ALPHA_DECODERS:
+        self._alpha_apart = tags.get("alpha_mode") == "1" and self._codec.name in _ALPHA_DECODERS
+        if self._alpha and self._alpha_apart:
             self._codec = av.VideoCodecContext.create(_ALPHA_DECODERS[self._codec.name], "r")
         self._codec.thread_count = 1  # one video on each core is faster than threads
         # Damage must be an error, not a concealed picture. H.264 marks such frames itself, and
@@ -104,7 +109,8 @@ class Video:
         stream, is_avi = self._stream, self._container.format.name == "avi"
         _check_length(len(stream.index_entries))  # an MP4's index lists every frame
         indexed = sum(entry.size > 0 for entry in stream.index_entries) if is_avi else 0
-        shown, keys, packets, timed = array("q"), array("q"), 0, True
+        shown, keys, decoded, packets, timed = array("q"), array("q"), array("q"), 0, True
+        may_jump = self._container.format.name in ("mpeg", "mpegts")
         with _LOG_ERRORS, _LOG_REPEATS, av.logging.Capture() as log:
             for packet in self._container.demux(stream):
                 if not packet.size:
@@ -116,6 +122,8 @@ class Video:
                     timed, pts = False, pts or 0
                 if packet.is_keyframe:
                     keys.append(pts)
+                if may_jump and packet.dts is not None:
+                    decoded.append(packet.dts)
                 if not packet.is_discard:
                     shown.append(pts)
                 _check_length(packets := packets + 1)
@@ -130,11 +138,17 @@ class Video:
         # AVI has no timestamps of its own: with B-frames, FFmpeg's guesses come out of order.
         guessed = is_avi and (self._codec.has_b_frames or self._codec.name in ("h264", "hevc"))
         timed = timed and not guessed and bool(np.diff(ordered).all())
-        if timed and stream.time_base:
+        steps = np.diff(decoded) * float(stream.time_base or 0)
+        if jumps := bool(((steps < _JUMP_BACK) | (steps > _JUMP_AHEAD)).any()):
+            usual = np.median(steps[steps > 0]) if (steps > 0).any() else 1 / 25
+            if len(decoded) < packets:  # a step may then span several frames
+                usual = 1 / float(stream.average_rate or stream.guessed_rate or 25)
+            times, timed = np.arange(len(shown)) * usual, False
+        elif timed and stream.time_base:
             times = (ordered - ordered[0]) * float(stream.time_base)
         else:
             times = np.arange(len(shown)) / float(stream.average_rate or 25)
-        return Scan(ordered, np.sort(keys), times, timed and keys[0] <= ordered[0])
+        return Scan(ordered, np.sort(keys), times, timed and keys[0] <= ordered[0], jumps)
 
     def frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
         """The frames with these indices, which must rise."""

@@ -12,8 +12,8 @@ from raydata.core.errors import UsageError, opt
 from raydata.core.options import Options, option
 from raydata.sources.files.text import read_text
 
-_TOKEN = r"#[0-9a-fA-F]{6}|[0-9]+"
-_HOW = "write VALUE=CLASS, #RRGGBB=CLASS or R G B CLASS"
+_TOKEN = r"#[0-9a-fA-F]{6}|[0-9]+-[0-9]+|[0-9]+"
+_HOW = "write VALUE=CLASS, LOW-HIGH=CLASS, #RRGGBB=CLASS or R G B CLASS"
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Masks(Options):
     target: str = option("mask", "what the second folder holds", choices=("mask", "image", "depth"))
     mask_map: Any = option(
         None,
-        "turn values or colours into classes: 0=0,255=1 or #000000=0,#ff0000=1, or a file of these",
+        "turn values or colours into classes: 0=0,255=1 or 0-127=0,128-255=1 or "
+        "#000000=0,#ff0000=1, or a file of these",
         object,
         metavar="MAP|FILE",
     )
@@ -48,10 +49,10 @@ def mask_map(given: Any) -> dict[str, int]:
     else:
         entries = _lines(storage.locate(given))
     found: dict[str, int] = {}
-    for entry in entries:
-        key, index = _entry(entry)
-        if found.setdefault(key, index) != index:
-            raise UsageError(f"{opt('mask_map')} gives {key} two classes.")
+    for keys, index in map(_entry, entries):
+        for key in keys:
+            if found.setdefault(key, index) != index:
+                raise UsageError(f"{opt('mask_map')} gives {key} two classes.")
     if len({key.startswith("#") for key in found}) != 1:
         raise UsageError(f"{opt('mask_map')} needs either values or colours: {_HOW}.")
     return found
@@ -70,12 +71,18 @@ def _lines(uri: str) -> list[str]:
     return lines[first:]
 
 
-def _entry(text: str) -> tuple[str, int]:
+def _entry(text: str) -> tuple[list[str], int]:
+    """Return the values or the colour that an entry names, and their class."""
     *keys, index = re.findall(_TOKEN, text) or [""]
     plain = not re.search(r"[^\s,;:=|()\[\]\"']", re.sub(_TOKEN, "", text))
     if plain and index.isdigit() and int(index) <= 65535:
+        if len(keys) == 1 and keys[0][0] == "#":
+            return [keys[0].lower()], int(index)
         if len(keys) == 1:
-            return keys[0].lower() if keys[0][0] == "#" else str(int(keys[0])), int(index)
+            low, _, high = keys[0].partition("-")
+            first, last = int(low), int(high or low)
+            if 0 <= last - first <= 65535:
+                return list(map(str, range(first, last + 1))), int(index)
         if len(keys) == 3 and all(key.isdigit() and int(key) < 256 for key in keys):
-            return f"#{bytes(map(int, keys)).hex()}", int(index)
+            return [f"#{bytes(map(int, keys)).hex()}"], int(index)
     raise UsageError(f"{opt('mask_map')} cannot read {text.strip(', ')!r}: {_HOW}.")

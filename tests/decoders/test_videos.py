@@ -18,6 +18,7 @@ from support.pictures import photo, psnr, put
 import raydata
 from raydata import VideoFolder
 from raydata.core.errors import BadInput
+from raydata.core.ledger import NOTES
 from raydata.media.video import Video
 
 RAW = {"fit": "none", "encode": "raw"}
@@ -195,6 +196,42 @@ def test_a_scaled_crop_is_the_ffmpeg_commands(films):
     steps = "scale=48:32:flags=bilinear,format=rgba,format=rgb24,crop=32:32"
     wanted = ffmpeg("-i", path, "-vf", steps, "-f", "rawvideo", "-")
     assert psnr(np.frombuffer(row["clip"], np.uint8), np.frombuffer(wanted, np.uint8)) >= 42
+
+
+@needs_ffmpeg
+def test_interlaced_video_is_scaled_as_whole_frames(tmp_path):
+    making = "-vf tinterlace=interleave_top,setfield=tff -flags +ilme+ildct -pix_fmt yuv444p -crf 5"
+    ffmpeg(
+        "-f", "lavfi", "-i", "testsrc2=384x256:r=8:d=1", *making.split(), path := tmp_path / "x.mp4"
+    )
+    ((row,),) = decoded(
+        VideoFolder(path), clip_len=4, size=64, fit="shortest", encode="raw"
+    ).values()
+    steps = "format=rgb24,scale=96:64:flags=bilinear"
+    wanted = ffmpeg("-i", path, "-vf", steps, "-f", "rawvideo", "-")
+    assert psnr(np.frombuffer(row["clip"], np.uint8), np.frombuffer(wanted, np.uint8)) >= 42
+    pillows = [
+        Image.fromarray(f).resize((96, 64), Image.Resampling.BILINEAR) for f in in_order(path)
+    ]
+    assert psnr(frames_of(row), np.stack(pillows)) >= 45
+    assert [entry.kind for entry in row[NOTES]] == ["interlaced"]
+
+
+@pytest.mark.parametrize("starts", [(0, 2000), (2000, 0), (500, 0), (0, 0)])
+def test_joined_mpeg_recordings_give_the_frames_of_one(tmp_path, starts):
+    """The ffmpeg command, too, closes such a jump in the timestamps."""
+    parts = [
+        film(
+            tmp_path / "part.mpg", 40, "mpeg2video", times=range(start, start + 40), first=40 * n
+        ).read_bytes()
+        for n, start in enumerate(starts)
+    ]
+    path = put(tmp_path / "joined.mpg", b"".join(parts))
+    assert numbers(path, clip_len=8, fps=2.5) == [list(range(0, 80, 10))]
+    assert numbers(path, clip_len=2, clips_per_video=3) == [[0, 1], [39, 40], [78, 79]]
+    ((row,),) = decoded(VideoFolder(path), clip_len=80, size=8).values()
+    assert row["timestamps"] == pytest.approx(np.arange(80) / 25)
+    assert [entry.kind for entry in row[NOTES]] == ["timestamps_jump"]
 
 
 @needs_ffmpeg

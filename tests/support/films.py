@@ -41,8 +41,11 @@ def film(*arguments, **options):
         return thread.submit(_film, *arguments, **options).result()
 
 
-def _film(path, count=60, codec="libx264", gop=12, times=None, tint=0, container=None, **options):
-    """`times` are the frames' timestamps, in twenty-fifths of a second."""
+def _film(
+    path, count=60, codec="libx264", gop=12, times=None, tint=0, container=None, first=0, **options
+):
+    """`times` are the frames' timestamps, in twenty-fifths of a second. `first` is the number
+    that the first frame shows."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=container or {}) as file:
         stream = file.add_stream(codec, 25, {**QUICK.get(codec, {}), "g": str(gop), **options})
@@ -50,7 +53,7 @@ def _film(path, count=60, codec="libx264", gop=12, times=None, tint=0, container
         if codec == "mpeg4":
             stream.bit_rate = 1_000_000
         for number in range(count):
-            frame = av.VideoFrame.from_ndarray(numbered(number, tint=tint), "rgb24")
+            frame = av.VideoFrame.from_ndarray(numbered(first + number, tint=tint), "rgb24")
             frame.pts, frame.time_base = times[number] if times else number, Fraction(1, 25)
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
