@@ -37,6 +37,7 @@ def settings():
         "numpy": numpy.geterr(),
         "random": (hash(random.getstate()), numpy.random.get_state()[1][:4], torch.initial_seed()),
         "Python": (os.getcwd(), gc.get_threshold(), socket.getdefaulttimeout()),
+        "start method": multiprocessing.get_start_method(allow_none=True),
     }
     return {name: repr(value) for name, value in found.items()}
 

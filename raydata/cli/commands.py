@@ -12,7 +12,7 @@ from raydata.cli.summary import escaped, lines
 from raydata.core import storage
 from raydata.core.options import Run
 from raydata.store.census import census
-from raydata.store.change import complete_commit
+from raydata.store.change import complete_commit, restore_manifest
 from raydata.store.folder import MANIFEST, DatasetFolder, summary
 from raydata.store.job import Manifest
 
@@ -62,7 +62,7 @@ def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str
         if not folder.exists(MANIFEST):
             _print_summary(folder, *folder.so_far())
         raise
-    _print_summary(folder, result.manifest)
+    _print_summary(folder, result.manifest, changed=str(result.counts or ""))
     if result.built is None:
         print("Already complete: nothing to do.")
     else:
@@ -74,10 +74,14 @@ def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str
 
 
 def _print_summary(
-    folder: DatasetFolder, manifest: Manifest, complete: bool = True, full: bool = False
+    folder: DatasetFolder,
+    manifest: Manifest,
+    complete: bool = True,
+    full: bool = False,
+    changed: str = "",
 ) -> None:
     counts = census(folder, manifest, complete)
-    text = lines(summary(manifest, complete, counts.ledger), folder.uri, counts, full)
+    text = lines(summary(manifest, complete, counts.ledger), folder.uri, counts, full, changed)
     print(text, *_examples(folder, manifest), sep="\n")
 
 
@@ -111,6 +115,8 @@ def _verify(folder: DatasetFolder, repair: bool, **values: Any) -> int:
     settings = Run.pick(values)
     if repair:
         complete_commit(folder)
+        if restore_manifest(folder):
+            print("Made the manifest again.")
     manifest = folder.finished()
     problems = verify(folder, manifest)
     for problem in problems:

@@ -1,4 +1,4 @@
-"""A dataset in a few lines."""
+"""The summary describes a dataset in a few lines."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,10 @@ def _examples(census: Census, most: int) -> str:
     return ", ".join(texts + [f"{census.unlabelled:,} with no label"] * bool(census.unlabelled))
 
 
-def lines(summary: Mapping[str, Any], where: str, census: Census, full: bool = False) -> str:
+def lines(
+    summary: Mapping[str, Any], where: str, census: Census, full: bool = False, changed: str = ""
+) -> str:
+    """Return the lines. `changed` counts what an --append or an --update has just done."""
     inputs, written, failed = (summary[name] for name in ("inputs", "written", "failed"))
     left = "" if summary["complete"] else f" + {inputs - written - failed:,} to do"
     planned = "" if summary["complete"] else f" of {summary['planned_shards']:,}"
@@ -36,6 +39,8 @@ def lines(summary: Mapping[str, Any], where: str, census: Census, full: bool = F
         "shards": f"{summary['shards']:,}{planned} {summary['format']}, {summary['rows']:,} rows, "
         f"{summary['bytes'] / 1e6:,.1f} MB",
     }
+    if changed:
+        facts["changed"] = changed
     facts |= summary["understood"]
     if census.splits:
         sizes = {name or "in none": count for name, count in census.splits.items()}

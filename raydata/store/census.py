@@ -12,13 +12,27 @@ import pyarrow as pa
 
 from raydata.columns import ClassList, Label, SplitName, first_of
 from raydata.core.errors import DamagedError
-from raydata.core.ledger import Ledger, escaped
+from raydata.core.ledger import Entry, Ledger, escaped
 from raydata.store.folder import DatasetFolder, summary
-from raydata.store.job import Manifest
+from raydata.store.job import Job, Manifest
+from raydata.store.placeholders import suspected_placeholders
 from raydata.store.scan import scan
 
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _MANY_CLASSES = 20
+# Of the files that a listing passes over, these may be data that its user expects to have.
+_UNMATCHED = {
+    "not in the list": "files that the list does not name, left out",
+    "not in the annotations": "images that the annotations do not name, left out",
+    "masks without an image": "masks that have no image, left out",
+}
+_DATA_SUFFIXES = {
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
+    *(".dcm", ".exr", ".fits", ".hdr", ".jxl", ".nii", ".psd", ".svg", ".svs", ".tga"),
+    *(".avi", ".dv", ".mkv", ".mov", ".mp4", ".mpg", ".mxf", ".vob", ".webm"),
+    *(".flac", ".m4a", ".mp3", ".ogg", ".wav"),
+    *(".npy", ".npz", ".7z", ".rar", ".tar", ".tgz", ".zip"),
+}
 
 
 @dataclass
@@ -71,10 +85,23 @@ def census(folder: DatasetFolder, manifest: Manifest, complete: bool = True) -> 
     if complete:
         with contextlib.suppress(DamagedError):  # which is for `verify` to explain
             found = _counted(folder, manifest)
-    found.ledger = manifest.ledger()
+            found.ledger.extend(suspected_placeholders(folder, manifest))
+    found.ledger.extend(manifest.ledger())
     for kind, text in found._doubts():
         found.ledger.add(kind, text)
+    found.ledger.extend(_passed_over(manifest.built))
     return found
+
+
+def _passed_over(job: Job) -> Iterator[Entry]:
+    """Yield the files that are no inputs, though they may be data."""
+    known = {entry.text.split()[0] for entry in job.ledger if entry.kind == "members_dropped"}
+    if job.options.get("target") == "depth":  # the maps may lie among the images
+        known.add(".npy")
+    for kind, count in job.passed_over.items():
+        if count and (kind in _UNMATCHED or kind in _DATA_SUFFIXES - known):
+            text = _UNMATCHED.get(kind) or f"{kind} files, which this build does not read"
+            yield Entry("passed_over", text, count)
 
 
 def logged_summary(folder: DatasetFolder, manifest: Manifest, log: bool = True) -> dict[str, Any]:
