@@ -34,7 +34,7 @@ def kill_tree(process):
     for member in family:
         with contextlib.suppress(psutil.Error):
             member.kill()
-    psutil.wait_procs(family, timeout=2)
+    psutil.wait_procs([process], timeout=2)  # the others may stay as zombies that nobody reaps
 
 
 def title(process):

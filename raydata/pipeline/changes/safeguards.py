@@ -4,6 +4,7 @@ A listing also loses inputs to a limit, a narrower pattern, a forgotten table or
 mounted. These checks tell such losses from deletions, and refuse them.
 """
 
+import itertools
 import os
 from collections.abc import Collection, Iterator
 
@@ -83,21 +84,27 @@ def _check_files(request: Request, matched: Matched) -> None:
         table = old.details.get(GIVEN_BY) or ""
         return bool(table) and not places.why_unlisted(table, lists)
 
-    listed = _cells(matched, "source", pc.field("failure_reason").is_null())
-    for old in matching.records(matched.gone):
-        if not (old.problem or is_struck_off(old)):
-            for file in _files(old) if old.file.mtime is None else [old.file.source]:
-                if why := places.why_unlisted(file, listed):
-                    raise UsageError(f"{opt('update')} would remove {old.key}, but {why}")
-    tables = _cells(matched, GIVEN_BY)
-    for old, new in matched.changes():
-        had, has = _files(old), _files(new)
-        lost = [(file, has) for file in had] if len(has) < len(had) else []
-        if old.details.get(GIVEN_BY) and not (new.details.get(GIVEN_BY) or new.problem):
-            lost.append((old.details[GIVEN_BY], tables))
-        for file, read in () if old.problem else lost:
-            if why := places.why_unlisted(file, read):
-                raise UsageError(f"{opt('update')} would change {old.key}, but {why}")
+    def dropped() -> Iterator[tuple[str, str, Collection[str]]]:
+        """Yield what would happen, a file that it would cost, and the files that are still read."""
+        listed = _cells(matched, "source", pc.field("failure_reason").is_null())
+        for old in matching.records(matched.gone):
+            if not (old.problem or is_struck_off(old)):
+                own = _files(old) if old.file.mtime is None else [old.file.source]
+                yield from ((f"remove {old.key}", file, listed) for file in own)
+        tables = _cells(matched, GIVEN_BY)
+        for old, new in matched.changes():
+            had, has, table = _files(old), _files(new), old.details.get(GIVEN_BY)
+            if len(has) < len(had) and not old.problem:
+                yield from ((f"change {old.key}", file, has) for file in had - has)
+            if table and not (new.details.get(GIVEN_BY) or new.problem or old.problem):
+                yield f"change {old.key}", table, tables
+
+    losses = dropped()
+    while some := list(itertools.islice(losses, matching.CHUNK)):
+        reasons = storage.in_parallel(lambda loss: places.why_unlisted(*loss[1:]), some)
+        for (what, _, _), why in zip(some, reasons, strict=True):
+            if why:
+                raise UsageError(f"{opt('update')} would {what}, but {why}")
 
 
 def _files(reference: Reference) -> set[str]:
