@@ -28,7 +28,7 @@ from raydata.ray_data.blocks import (
 from raydata.ray_data.type_inference import TypedBatch
 from raydata.ray_data.type_merging import InferredColumns, converted, merged
 from raydata.store.folder import FAILURES, DatasetFolder
-from raydata.store.formats.base import ShardSpec
+from raydata.store.formats.base import ShardSpec, check_column_name
 from raydata.store.job import Receipt
 from raydata.store.layout import Layout
 from raydata.store.reader import shard_rows
@@ -68,6 +68,9 @@ def write_shard(target: Target, number: int, pieces: list[Piece]) -> WrittenShar
     inferred = merged(
         InferredColumns(b.columns, frozenset(b.empty)) for b, _, _ in _batches(target, pieces)
     )
+    for name in inferred.columns:
+        if not name.startswith("__"):  # such as pandas' __index_level_0__, which must pass
+            check_column_name(name)
     draft = ShardDraft(target.folder, target.spec(inferred.columns), number)
     label = first_of(inferred.columns, Label) if target.origin.blank_labels else None
     for batch, failures, notes in _batches(target, pieces):

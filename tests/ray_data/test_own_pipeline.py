@@ -255,6 +255,14 @@ def test_what_the_listing_and_the_decoder_left_out_reaches_the_ledger(local_ray,
     assert summary["written"] == 2 and counts == {"empty_class_folders": 1, "pages": 4}
 
 
+def test_a_column_needs_a_name_which_may_be_that_of_a_pandas_index(local_ray, tmp_path):
+    with pytest.raises(raydata.RaydataError, match="cannot name a column"):
+        raydata.write(ray.data.from_arrow(pa.table({"": [1]})), tmp_path)
+    assert raydata.write(ray.data.from_arrow(pa.table({"__index_level_0__": [1]})), tmp_path)[
+        "rows"
+    ]
+
+
 def test_shards_have_the_size_asked_for_whatever_the_blocks(local_ray, tmp_path):
     raydata.write(ray.data.range(600, override_num_blocks=7), tmp_path, shard_size=50)
     assert [shard["rows"] for shard in manifest(tmp_path)["shards"]] == [50] * 12

@@ -119,7 +119,7 @@ def compare_inputs(
     if is_new.any():
         added = _with_new_keys(unlabelled(new.filter(is_new)), old["key"], positions)
         found.added = FileListing(table=added, classes=listing.classes)
-        found.first_added = name_of(as_records(added.slice(0, 1))[0])
+        found.first_added = _name(as_records(added.slice(0, 1))[0])
 
     kept = np.sort(places[~is_new])  # rows of the plan
     before, after = old.take(kept), new.filter(~is_new).take(np.argsort(places[~is_new]))
@@ -131,16 +131,16 @@ def compare_inputs(
     for row, was, now in _unequal(before, after):
         replanned.add(number := int(shards[kept[row]]))
         if same_files(was, now) and same_columns(was, now):
-            found.first_moved = found.first_moved or name_of(now)
+            found.first_moved = found.first_moved or _name(now)
         else:
             found.stale.add(number)
             found.matched.changed.append(row)
             found.first_changed = found.first_changed or _changed_file(was, now, listing)
             if not found.clash and was.file.source != now.file.source and not positions:
-                found.clash = name_of(now) if os.path.isfile(was.file.source) else None
+                found.clash = _name(now) if os.path.isfile(was.file.source) else None
 
     if len(gone):
-        found.first_removed = name_of(as_records(old.slice(gone[0], 1))[0])
+        found.first_removed = _name(as_records(old.slice(gone[0], 1))[0])
         found.unnamed = _unnamed_source(job, before["source"], old["source"].take(gone))
     if remove:
         found.stale.update(np.unique(shards[gone]).tolist())
@@ -190,7 +190,7 @@ def check_keys_are_free(keys: pa.ChunkedArray, taken: pa.ChunkedArray) -> None:
         raise UsageError(f"A new input would get the key {clashes[0]}, which the dataset has.")
 
 
-def name_of(reference: Reference) -> str:
+def _name(reference: Reference) -> str:
     file = reference.file
     return f"{reference.key} in {file.source}" if file.member else file.source
 
@@ -208,7 +208,7 @@ def _changed_file(old: Reference, new: Reference, listing: Listing) -> str:
         return f"the row of {new.key} in {given_by}"
     if isinstance(listing, FileListing) and listing.list_file and same_files(old, new):
         return f"the row of {new.key} in {listing.list_file}"
-    return name_of(new)
+    return _name(new)
 
 
 def _unnamed_source(job: Job, kept: pa.ChunkedArray, gone: pa.ChunkedArray) -> str | None:

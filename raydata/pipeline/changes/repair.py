@@ -122,7 +122,7 @@ def _built_in_stage(manifest: Manifest, name: str) -> Stage | None:
     """Return the stage that made a column, if it can be made again just as it was."""
     options, makers = manifest.annotations[name].options, manifest.annotations.items()
     with contextlib.suppress(UsageError):  # its model is gone
-        for stage in stages_for(options, manifest.job) if options else ():
+        for stage in stages_for(options, manifest.job, manifest.annotations) if options else ():
             own = {other for other, each in makers if each.made_by == stage.identity()}
             if name in stage.columns and own >= set(stage.columns):
                 return stage

@@ -16,7 +16,7 @@ from raydata.core import storage
 from raydata.core.errors import UsageError, opt
 from raydata.core.records import GIVEN_BY, Reference
 from raydata.pipeline.changes import matching
-from raydata.pipeline.changes.difference import Difference, Matched, name_of
+from raydata.pipeline.changes.difference import Difference, Matched
 from raydata.pipeline.request import Request
 from raydata.sources.files import archives, walk
 from raydata.sources.listing import FileListing, carried_name
@@ -61,8 +61,8 @@ def _check_bounds(request: Request, matched: Matched, uri: str) -> None:
             (example,) = matching.records(matched.gone.take(hidden[:1]))
             raise UsageError(
                 f"{' or '.join(map(opt, names))} hides inputs of {uri} that still exist, such as "
-                f"{name_of(example)}, and {opt('update')} would remove them; raise the bound, "
-                f"{_OVERWRITE}"
+                f"{example.key} ({example.file.source}), and {opt('update')} would remove them; "
+                f"raise the bound, {_OVERWRITE}"
             )
 
 

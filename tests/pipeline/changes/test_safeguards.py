@@ -72,7 +72,7 @@ def test_neither_a_limit_nor_a_caption_stands_in_the_way_of_a_deletion(run, tmp_
 def test_a_limit_hides_no_row_of_a_table_and_per_class_no_video(run, site, tmp_path):
     put(tmp_path / "t.txt", "".join(f"{site.url}/ok/{n}\n" for n in range(3)))
     run("urls t.txt --allow-private")
-    run("urls t.txt --allow-private --update --limit 2", refused=f"such as {site.url}/ok/2")
+    run("urls t.txt --allow-private --update --limit 2", refused=f"({site.url}/ok/2)")
     shutil.copy(film(tmp_path / "videos/a/0.mp4", 4), "videos/a/1.mp4")
     put(tmp_path / "v.txt", "a/0.mp4\na/1.mp4\n")
     run("videos videos --list v.txt --clip-len 2 --overwrite")
