@@ -14,6 +14,7 @@ from raydata.core.records import Reference, Row
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import boxes, geometry
 from raydata.media.geometry import Size, Turn
+from raydata.media.image import Decoded, Transcoded
 from raydata.sources.listing import BOX_CORNERS, BOX_FRAME, GIVEN_BY
 
 _CROPPED = Entry(
@@ -33,15 +34,16 @@ class BoxDecoder(ImageDecoder):
     def columns(self, references: pa.Schema) -> Columns:
         return super().columns(references) | BOX_TYPES
 
-    def samples(self, reference: Reference, payload: Payload) -> Iterator[Row]:
-        picture = self.picture(payload)
+    def input_sample(
+        self, reference: Reference, payload: Payload, picture: Decoded | Transcoded
+    ) -> Row:
         corners, guessed = _upright(reference, picture.original, picture.turn)
         moved, kept = boxes.moved(corners, self.stored_window(picture))
         lists = {name: np.array(reference.values[name])[kept].tolist() for name in PER_BOX}
-        sample = {**self.captioned(reference, payload, picture), BOXES: moved, **lists}
+        sample = {**super().input_sample(reference, payload, picture), BOXES: moved, **lists}
         if not kept.all():
             note(sample, *_dropped(reference, corners, kept, picture.original))
-        yield note(sample, _FRAME_GUESSED) if guessed and len(corners) else sample
+        return note(sample, _FRAME_GUESSED) if guessed and len(corners) else sample
 
     def encode(self, sample: Row) -> None:
         super().encode(sample)

@@ -41,6 +41,7 @@ _DECODERS = {
     "videos": "clips:ClipDecoder",
     "video-urls": "video_urls:VideoUrlDecoder",
     "urls": "urls:UrlDecoder",
+    "url-boxes": "urls:UrlBoxDecoder",
     "import": "copies:ImportDecoder",
     "convert": "copies:RowCopier",
 }

@@ -67,9 +67,9 @@ class ImageDecoder(Decoder):
                 payload.transcoded = transcoded
 
     def samples(self, reference: Reference, payload: Payload) -> Iterator[Row]:
-        yield self.captioned(reference, payload, self.picture(payload))
+        yield self.input_sample(reference, payload, self.picture(payload))
 
-    def captioned(
+    def input_sample(
         self, reference: Reference, payload: Payload, picture: image.Decoded | image.Transcoded
     ) -> Row:
         sample = self.sample(payload.data, picture)

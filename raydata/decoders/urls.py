@@ -13,6 +13,7 @@ from raydata.core.errors import BadInput, UsageError, opt
 from raydata.core.ledger import Entry, note
 from raydata.core.options import Download, Pixels, Screening
 from raydata.core.records import Reference, Row
+from raydata.decoders.boxes import BoxDecoder
 from raydata.decoders.fetch import Fetched
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import geometry, image, privacy
@@ -114,4 +115,11 @@ class UrlDecoder(ImageDecoder):
         boxes = privacy.parse_boxes(reference.details[BOXES]) if BOXES in reference.details else []
         picture = self._blurred(data, boxes) if boxes else self.picture(payload)
         exif = {"exif": privacy.exif_json(data)} if self._screening.keep_exif else {}
-        yield note({**self.sample(data, picture), **download, **exif}, *download_notes(reference))
+        yield note(
+            {**self.input_sample(reference, payload, picture), **download, **exif},
+            *download_notes(reference),
+        )
+
+
+class UrlBoxDecoder(BoxDecoder, UrlDecoder):
+    """This decoder is for a table whose rows have boxes."""

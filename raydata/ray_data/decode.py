@@ -66,13 +66,13 @@ class _Children:
 
 
 class _Decode:
-    kinds: ClassVar[dict[str, str]]  # a column of the references -> the decoder that it calls for
+    kinds: ClassVar[dict[str, set[str]]]  # each decoder, and the columns that call for it
 
     def __init__(self, **options: Any) -> None:
         self._arrays = options["encode"] == "array"
         values = {name: value for name, value in options.items() if value is not None}
         values |= {"encode": "raw"} if self._arrays else {}
-        for kind in self.kinds.values():
+        for kind in self.kinds:
             for group in decoder_for(kind).option_groups:
                 group.pick(values)
         self._pixels, timeout = Pixels.pick(values), Run.pick(values).decode_timeout
@@ -85,7 +85,9 @@ class _Decode:
             raise UsageError(
                 f"{type(self).__name__} needs references, with the column {lacking[0]}."
             )
-        children = self._children(next(k for c, k in self.kinds.items() if c in table.column_names))
+        children = self._children(
+            next(k for k, own in self.kinds.items() if own <= {*table.column_names})
+        )
         decoder = children.decoder
         columns = decoder.columns(table.schema) | dict.fromkeys(FAILURE_COLUMNS, Value(pa.string()))
         # Zeros rather than nulls, so that a user's rule such as `row["width"] > 0` can run.
@@ -148,7 +150,13 @@ class DecodeImages(_Decode):
     arrays a black one and the label -1.
     """
 
-    kinds = {MASK_FILE: "pairs", BOX_NAMES: "boxes", FROM_TABLE: "urls", KEY: "images"}
+    kinds = {
+        "pairs": {MASK_FILE},
+        "url-boxes": {BOX_NAMES, FROM_TABLE},
+        "boxes": {BOX_NAMES},
+        "urls": {FROM_TABLE},
+        "images": {KEY},
+    }
 
     @implemented_by(_Decode.__init__)
     def __init__(
@@ -192,7 +200,7 @@ class DecodeClips(_Decode):
     `encode="array"` gives clips as uint8 (T, H, W, C). Failures stay as rows, as in `DecodeImages`.
     """
 
-    kinds = {FROM_TABLE: "video-urls", KEY: "videos"}
+    kinds = {"video-urls": {FROM_TABLE}, "videos": {KEY}}
 
     @implemented_by(_Decode.__init__)
     def __init__(

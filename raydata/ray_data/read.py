@@ -176,6 +176,7 @@ def read_urls(
     split_col: str | None = None,
     videos: bool = False,
     no_spans: bool = False,
+    box_format: str | None = None,
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:

@@ -161,6 +161,7 @@ class UrlOptions(Options):
     label_type: str | None = _label_type()
     group_col: str | None = _group_col()
     split_col: str | None = _split_col()
+    box_format: str | None = _box_format(recorded="if set")
     videos: bool = _listed(
         "the URLs are of videos; then --max-bytes is 1 GiB, --connections is 8, "
         "and --timeout starts again after each 256 KiB",

@@ -17,6 +17,8 @@ from raydata.core.records import Member
 from raydata.sources import splits
 from raydata.sources.files import walk
 from raydata.sources.listing import NAME, Source, StreamedListing, given_paths, reference_table
+from raydata.sources.metadata.boxes import hub
+from raydata.sources.metadata.boxes.objects import StreamedObjects
 from raydata.sources.options import Names as Names
 from raydata.sources.options import UrlOptions
 from raydata.sources.tables import read
@@ -62,6 +64,7 @@ class UrlTable(Source):
         column_names: The columns of a table that has no header.
         videos: The URLs are of videos. Columns `start` and `end` then give a span, in seconds.
         no_spans: Take whole videos, and store those columns as any others.
+        box_format: Whether `objects.bbox` is "xywh" or "xyxy". "none" stores it as it is.
     """
 
     kind = "urls"
@@ -84,6 +87,7 @@ class UrlTable(Source):
         split_col: str | None = None,
         videos: bool = False,
         no_spans: bool = False,
+        box_format: str | None = None,
     ) -> None: ...
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -108,33 +112,46 @@ class UrlTable(Source):
             list(parts.values()), self.options, next(iter(parts)), splits.of_files(parts)
         )
         types, labels = interpreter.arrow_types, self._labels(tables, parts)
-        ledger, interpretation = Ledger(labels.ledger if labels else ()), {}
-        if timed := [part.roles for part in parts.values() if SPAN_COLUMNS.keys() & part.roles]:
-            interpretation["spans"] = spans_origin(timed[0])
-        if interpreter.split or interpreter.split_of:
-            column = interpreter.split
-            interpretation["splits"] = f"the column {column}" if column else "the tables' names"
-        if interpreter.group:
-            interpretation["groups"] = f"the column {interpreter.group}"
-        if labels:
+        ledger, interpretation = Ledger(), _interpretation(interpreter)
+        # One of these reads the labels or the boxes, and has the columns that it adds.
+        reader: StreamedLabels | StreamedObjects | None = labels
+        classes, kind = labels.classes if labels else [], None
+        if fields := self._object_fields(types):
+            objects = StreamedObjects(self, ledger, self.options.box_format)
+            box_classes = objects.survey(by_uri.values(), fields)
+            if objects.gives_boxes(types, has_labels=bool(labels)):
+                reader, classes, kind = objects, box_classes, "url-boxes"
+                interpretation["boxes"] = objects.tell(fields)
+                del types[hub.OBJECTS]
+        if labels and reader is labels:
             interpretation["labels"] = labels.origin
+            ledger.extend(labels.ledger)
+        if reader:
+            split = {splits.SPLIT: types.pop(splits.SPLIT)} if interpreter.split_of else {}
+            types |= reader.arrow_types | split
 
         def batches(uri: str) -> Iterator[pa.Table]:
             for rows in interpreter.batches(parts[uri]):
-                yield labels.applied(rows, uri) if labels else rows
+                yield reader.applied(rows, uri) if reader else rows
             if self.options.keep_cols is None:
                 ledger.extend(by_uri[uri].ledger)
 
-        if labels:
-            split = {splits.SPLIT: types.pop(splits.SPLIT)} if interpreter.split_of else {}
-            types |= {labels.field.name: labels.field.type, **split}
         return dataclasses.replace(
             self.listing(tables, types, batches, finished, layout),
-            classes=labels.classes if labels else [],
+            kind=kind,
+            classes=classes,
             types=interpreter.types,
             interpretation=interpretation,
             ledger=ledger,
         )
+
+    def _object_fields(self, types: Mapping[str, pa.DataType]) -> list[str]:
+        if self.options.box_format == "none":
+            return []
+        has_objects = hub.OBJECTS in types and not self.options.videos
+        if not (fields := hub.fields(types[hub.OBJECTS]) if has_objects else []):
+            hub.check_not_asked(self.options.box_format)
+        return fields
 
     def open_tables(self, layout: Layout) -> Tables:
         if self.options.image_col and layout.shuffle is not None:
@@ -233,6 +250,18 @@ class UrlTable(Source):
             tables=[[file.source, file.size, file.mtime] for file in tables],
             options=self.options.recorded(),
         )
+
+
+def _interpretation(interpreter: Interpreter) -> dict[str, str]:
+    """Say for the summary which columns gave the spans, the splits and the groups."""
+    found = {}
+    if timed := [part.roles for part in interpreter.parts if SPAN_COLUMNS.keys() & part.roles]:
+        found["spans"] = spans_origin(timed[0])
+    if (column := interpreter.split) or interpreter.split_of:
+        found["splits"] = f"the column {column}" if column else "the tables' names"
+    if interpreter.group:
+        found["groups"] = f"the column {interpreter.group}"
+    return found
 
 
 def _files(path: str) -> list[walk.ListedFile]:

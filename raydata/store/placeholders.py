@@ -23,7 +23,7 @@ _SHOWN_DIGITS = 16
 def suspected_placeholders(folder: DatasetFolder, manifest: Manifest) -> Iterator[Entry]:
     """Yield an entry for each of the files that the most links gave, with all its rows counted."""
     job = manifest.built
-    has_digests = job.kind in ("urls", "video-urls") and "sha256" in job.columns
+    has_digests = job.kind in ("urls", "url-boxes", "video-urls") and "sha256" in job.columns
     if not (digests := has_digests and _most_linked(folder, manifest)):
         return
 

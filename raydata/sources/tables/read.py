@@ -117,12 +117,14 @@ class Table:
             raise no_column(self.uri, wanted[0], self.schema.names)
         return found
 
-    def class_names(self, column: str) -> list[str]:
-        """Return the names that Hugging Face has stored for a column's numbers, if any."""
+    def class_names(self, *path: str) -> list[str]:
+        """Return the names that Hugging Face has stored for the numbers in a column, or in a field
+        of it, if any."""
         try:
-            stored = json.loads((self.schema.metadata or {})[b"huggingface"])
-            feature = stored["info"]["features"][column]
-            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            feature = json.loads((self.schema.metadata or {})[b"huggingface"])["info"]["features"]
+            for name in path:
+                inner = feature[name]
+                feature = inner[0] if isinstance(inner, list) else inner.get("feature", inner)
             return [str(name) for name in feature["names"]]
         except (LookupError, ValueError, TypeError, AttributeError):
             return []

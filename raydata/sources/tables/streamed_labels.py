@@ -36,7 +36,8 @@ class StreamedLabels:
         if odd := next((other for other in others if other.kind != first.kind), None):
             raise UsageError(f"The tables' labels are of two types, {first.kind} and {odd.kind}.")
         self.classes = list(dict.fromkeys(name for each in every for name in each.classes))
-        self.field, self.origin = pa.field(first.column, first.arrow_type), str(first)
+        self._column, self.origin = first.column, str(first)
+        self.arrow_types = {first.column: first.arrow_type}
         self.ledger = Ledger(entry for each in every for entry in each.ledger)
 
     def applied(self, rows: pa.Table, uri: str) -> pa.Table:
@@ -44,7 +45,7 @@ class StreamedLabels:
         if LABEL not in rows.column_names:
             return rows
         values, faults = self._of_table[uri].read(_cells(rows[LABEL]))
-        return cells.with_read(rows.drop_columns(LABEL), self.field.name, values, faults)
+        return cells.with_read(rows.drop_columns(LABEL), self._column, values, faults)
 
 
 def batches_of(columns: Mapping[Table, str]) -> Iterator[cells.Column]:

@@ -9,7 +9,7 @@ from support.checks import failures
 from support.layouts import build, column, files, keys, listing, told, values
 from support.pictures import encoded, photo, put
 
-from raydata import ImageFolder, RaydataError
+from raydata import ImageFolder, RaydataError, UrlTable
 
 XML = """<annotation><object><name>pole</name><bndbox>
 <xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object></annotation>"""
@@ -146,3 +146,36 @@ def test_what_is_assumed_of_objects_is_told(tmp_path, cell, columns, words, are_
 def test_a_box_format_needs_objects(tmp_path):
     with pytest.raises(RaydataError, match="box_format needs a table"):
         listing(ImageFolder(files(tmp_path, "0.jpg"), box_format="xyxy"))
+
+
+def hub_parquet(path, names, *objects):
+    """As `datasets` itself writes a detection dataset."""
+    import datasets
+
+    each = {
+        "bbox": datasets.List(datasets.Value("float32")),
+        "category": datasets.ClassLabel(names=names),
+    }
+    features = {
+        "image": datasets.Image(),
+        "objects": {n: datasets.List(k) for n, k in each.items()},
+    }
+    images = [{"bytes": encoded(photo(64, 32, seed)), "path": None} for seed in range(len(objects))]
+    rows = {"image": images, "objects": list(objects)}
+    datasets.Dataset.from_dict(rows, datasets.Features(features)).to_parquet(path)
+
+
+def test_the_objects_of_parquet_tables_become_boxes_with_each_tables_class_names(tmp_path):
+    one, none = {"bbox": [[20, 8, 12, 4]], "category": [1]}, {"bbox": [], "category": []}
+    hub_parquet(tmp_path / "in/test.parquet", ["mask", "glove"], one, none)
+    hub_parquet(tmp_path / "in/train.parquet", ["glove", "gown"], one)
+    source = UrlTable(tmp_path / "in", image_col="image")
+    out = build(source, tmp_path / "out", size=(32, 16))
+    assert list(values(out, "boxes").values()) == [[[10, 4, 16, 6]], [], [[10, 4, 16, 6]]]
+    assert list(values(out, "box_labels").values()) == [[1], [], [2]]
+    assert listing(source).classes == ["mask", "glove", "gown"] and not told(source)
+    assert len(keys(out, split="train")) == 1
+    assert (
+        "objects"
+        in listing(UrlTable(tmp_path / "in", image_col="image", box_format="none")).schema.names
+    )

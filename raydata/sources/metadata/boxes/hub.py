@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from raydata.core.errors import UsageError, opt
 from raydata.sources.metadata.boxes.annotation import Annotation, Box, corners, is_set
 from raydata.sources.tables.cells import cell_text, is_list
 
@@ -18,6 +19,11 @@ def fields(kind: pa.DataType) -> list[str]:
     struct of lists, or a list of structs."""
     kind = kind.value_type if is_list(kind) else kind
     return kind.names if pa.types.is_struct(kind) and "bbox" in kind.names else []
+
+
+def check_not_asked(box_format: str | None) -> None:
+    if box_format:
+        raise UsageError(f"{opt('box_format')} needs a table with boxes in objects.bbox.")
 
 
 def category_of(names: list[str]) -> str | None:

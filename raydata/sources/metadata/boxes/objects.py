@@ -1,24 +1,31 @@
-"""These functions decide whether a table's `objects` are boxes, and tell the user."""
+"""These classes decide whether a table's `objects` are boxes, and tell the user."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from raydata.core.ledger import Ledger
-from raydata.sources.metadata.boxes import hub
+import pyarrow as pa
 
+from raydata.columns.boxes import BOX_TYPES
+from raydata.core.ledger import Ledger
+from raydata.sources.listing import Source
+from raydata.sources.metadata.boxes import annotation, hub
+from raydata.sources.tables import cells
+from raydata.sources.tables.read import Table
+
+FRAME = "upright"  # as Hugging Face turns a photo when it reads it
 _CONVINCING = 8  # boxes, all of which must look like corners before that is worth a word
 
 
 class Survey:
     """A survey looks at every object of some tables, before any becomes a box."""
 
-    def __init__(self, cells: Iterable[Any] = ()) -> None:
+    def __init__(self, source: Source, ledger: Ledger, box_format: str | None) -> None:
+        self._source, self._ledger, self._format = source, ledger, box_format
         self.categories: set[str] = set()
         self._boxes = self._like_corners = self._in_pixels = 0
-        self.add(cells)
 
-    def add(self, cells: Iterable[Any]) -> None:
-        for cell in cells:
+    def add(self, objects: Iterable[Any]) -> None:
+        for cell in objects:
             for box in hub.parse(cell, "", {}, "xywh").boxes:
                 left, top, right, bottom = box.corners
                 self.categories.add(box.class_name)
@@ -33,24 +40,59 @@ class Survey:
         most = max(map(int, self.categories), default=-1)
         return list(names.values()) or [str(number) for number in range(most + 1)]
 
-    def is_usable(self, ledger: Ledger, box_format: str | None, has_labels: bool) -> bool:
+    def gives_boxes(self, columns: Collection[str], has_labels: bool) -> bool:
         """Say whether the objects become boxes. If they do not, the ledger says why."""
         text = "objects.bbox is stored as it came, and does not move with the pictures"
         if self._boxes and not self._in_pixels:
-            ledger.add("unmoved_boxes", f"{text}, since its numbers are not pixels")
-        elif has_labels and not box_format:
+            self._ledger.add("unmoved_boxes", f"{text}, since its numbers are not pixels")
+        elif taken := BOX_TYPES.keys() & columns:
+            self._ledger.add("unmoved_boxes", f"{text}, since there is a column {min(taken)}")
+        elif has_labels and not self._format:
             remedy = "--box-format xywh takes the boxes in place of the labels"
-            ledger.add("unmoved_boxes", text, remedy=remedy)
+            self._ledger.add("unmoved_boxes", text, remedy=remedy)
         else:
-            return True
+            return self._source.corrects(
+                self._ledger, "did not move objects.bbox with the pictures"
+            )
         return False
 
-    def tell(self, ledger: Ledger, box_format: str | None, fields: Collection[str]) -> str:
+    def tell(self, fields: list[str]) -> str:
         """Record what the boxes leave out or assume, and return their line of the summary."""
-        if unread := hub.unread(list(fields)):
+        if unread := hub.unread(fields):
             text = f"the fields {', '.join(unread)} of objects were left out"
-            ledger.add("fields_dropped", text, remedy="--box-format none keeps objects as it is")
-        if not box_format and self._like_corners == self._boxes >= _CONVINCING:
+            self._ledger.add("fields_dropped", text, remedy="--box-format none keeps the column")
+        if not self._format and self._like_corners == self._boxes >= _CONVINCING:
             text = "objects.bbox was read as left, top, width and height, but looks like corners"
-            ledger.add("box_format", text, remedy="--box-format xyxy reads it so")
-        return f"the column objects, as {box_format or 'xywh'} in pixels (--box-format)"
+            self._ledger.add("box_format", text, remedy="--box-format xyxy reads it so")
+        return f"the column objects, as {self._format or 'xywh'} in pixels (--box-format)"
+
+
+class StreamedObjects(Survey):
+    """The objects of streamed tables take a pass of their own. Each table may name its classes."""
+
+    def survey(self, tables: Iterable[Table], fields: list[str]) -> list[str]:
+        """Look at all the objects, and return the label map."""
+        self._names: dict[str, dict[str, str]] = {}
+        classes: list[str] = []
+        for table in (table for table in tables if hub.OBJECTS in table.schema.names):
+            names = table.class_names(hub.OBJECTS, hub.category_of(fields) or "")
+            self._names[table.uri] = {str(number): name for number, name in enumerate(names)}
+            known, self.categories = self.categories, set()
+            for batch in table.batches([hub.OBJECTS]):
+                self.add(batch[0].to_pylist())
+            classes, self.categories = classes + names, known if names else known | self.categories
+        return list(dict.fromkeys(classes + self.classes({})))
+
+    @property
+    def arrow_types(self) -> dict[str, pa.DataType]:
+        return {name: column.type for name, column in annotation.columns([], False, FRAME).items()}
+
+    def applied(self, rows: pa.Table, uri: str) -> pa.Table:
+        """Add the boxes to some rows of one table."""
+        objects = rows[hub.OBJECTS].to_pylist() if uri in self._names else [None] * len(rows)
+        names, box_format = self._names.get(uri, {}), self._format or "xywh"
+        found = [hub.parse(cell, uri, names, box_format) for cell in objects]
+        for name, values in annotation.columns(found, False, FRAME).items():
+            rows = cells.with_column(rows, name, values)
+        problems = enumerate(annotation.problems(found))
+        return cells.with_problems(rows, {row: text for row, text in problems if text})

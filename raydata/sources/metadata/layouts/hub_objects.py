@@ -1,9 +1,8 @@
 """A table's column `objects` holds the boxes of a Hugging Face detection dataset."""
 
-from raydata.core.errors import UsageError, opt
 from raydata.sources.listing import BOX_NAMES, CLASS_NAMES, GIVEN_BY, NUMBER
 from raydata.sources.metadata.boxes import annotation, hub
-from raydata.sources.metadata.boxes.objects import Survey
+from raydata.sources.metadata.boxes.objects import FRAME, Survey
 from raydata.sources.metadata.inputs import Inputs
 from raydata.sources.metadata.layouts import MetadataLayout
 from raydata.sources.options import ImageOptions
@@ -16,15 +15,13 @@ def read(inputs: Inputs) -> None:
     names, box_format = table.column_names, options.box_format
     fields = hub.fields(table[hub.OBJECTS].type) if hub.OBJECTS in names else []
     if not fields or BOX_NAMES in names:
-        if box_format:
-            raise UsageError(f"{opt('box_format')} needs a table with boxes in objects.bbox.")
+        hub.check_not_asked(box_format)
         return
     labels = [name for name in (NUMBER, CLASS_NAMES) if name in names]
     has_labels = bool(labels) or table["class_name"].null_count < len(table)
-    survey = Survey(cells := table[hub.OBJECTS].to_pylist())
-    if not survey.is_usable(inputs.ledger, box_format, has_labels) or not inputs.corrects(
-        "stored objects.bbox as it came, so the boxes did not move with the pictures"
-    ):
+    survey = Survey(inputs.source, inputs.ledger, box_format)
+    survey.add(cells := table[hub.OBJECTS].to_pylist())
+    if not survey.gives_boxes(names, has_labels):
         return
     found = [
         hub.parse(cell, file or "", inputs.class_numbers, box_format or "xywh")
@@ -32,12 +29,11 @@ def read(inputs: Inputs) -> None:
     ]
     inputs.table = table.drop_columns([hub.OBJECTS, *labels])
     inputs.drop_labels()
-    # Hugging Face turns a photo upright as it reads it.
-    for name, values in annotation.columns(found, False, options.box_frame or "upright").items():
+    for name, values in annotation.columns(found, False, options.box_frame or FRAME).items():
         inputs.set(name, values)
     inputs.fail("bad_annotation", annotation.problems(found))
     inputs.classes, inputs.kind = survey.classes(inputs.class_numbers), "boxes"
-    inputs.interpretation["boxes"] = survey.tell(inputs.ledger, box_format, fields)
+    inputs.interpretation["boxes"] = survey.tell(fields)
 
 
 LAYOUT = MetadataLayout(read, order=80)
