@@ -1,7 +1,6 @@
-"""Iterate over any indexable dataset with a pool of processes, in order."""
+"""These iterators go over any indexable dataset with a pool of processes, in order."""
 
 import asyncio
-import multiprocessing
 import sys
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import Any
 
 from raydata.core.ahead import map_ahead
 from raydata.core.errors import UsageError
+from raydata.training.loader.start_method import default_context
 
 _dataset: Any = None  # in a worker, which receives it once
 _END = object()
@@ -47,8 +47,9 @@ class _Items:
         return number
 
     def _results(self) -> Generator[Any, None, None]:
-        pool = ProcessPoolExecutor(self.num_workers, initializer=_adopt, initargs=(self.dataset,))
-        if multiprocessing.get_start_method() == "fork":
+        context = default_context()
+        pool = ProcessPoolExecutor(self.num_workers, context, _adopt, (self.dataset,))
+        if context.get_start_method() == "fork":
             # Fork now, in the caller's thread. A child forked from another one frees the caller's
             # thread-local objects, and waits for ever on those that own threads, as PyAV's do.
             pool.submit(int)
@@ -106,22 +107,22 @@ async def _in_a_thread(results: Generator[Any, None, None]) -> AsyncGenerator[An
 
 
 class ProcessPoolIterator(_Blocking):
-    """A dataset's items, in order, `preload` ahead."""
+    """This gives a dataset's items, in order, `preload` ahead."""
 
     def __init__(self, dataset: Any, preload: int = 8, num_workers: int = 2) -> None:
         super().__init__(dataset, preload, num_workers)
 
 
 class ProcessPoolBatchIterator(_Batches, _Blocking):
-    """A dataset's items, in order, in batches made by torch's `default_collate`."""
+    """This gives a dataset's items, in order, in batches made by torch's `default_collate`."""
 
 
 class AsyncProcessPoolIterator(_Async):
-    """ProcessPoolIterator for `async for`."""
+    """This is ProcessPoolIterator for `async for`."""
 
     def __init__(self, dataset: Any, preload: int = 8, num_workers: int = 4) -> None:
         super().__init__(dataset, preload, num_workers)
 
 
 class AsyncProcessPoolBatchIterator(_Batches, _Async):
-    """ProcessPoolBatchIterator for `async for`."""
+    """This is ProcessPoolBatchIterator for `async for`."""

@@ -1,4 +1,4 @@
-"""Frames from a video or a folder of images, and iterators that load ahead in processes."""
+"""These readers give the frames of a video or a folder, and can load ahead in processes."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from raydata.core import storage
-from raydata.loaders._plain import naming, read_pixels
+from raydata.loaders._plain import naming, read_pixels, warn_of_other_pictures
 from raydata.loaders._pool import (
     AsyncProcessPoolBatchIterator,
     AsyncProcessPoolIterator,
@@ -33,7 +33,7 @@ __all__ = [
 
 
 def get_default_video_reader(data_path: storage.PathLike) -> Iterator[np.ndarray]:
-    """A video's frames as they are stored: RGB for .mp4, else RGBA."""
+    """Yield a video's frames as they are stored: RGB for .mp4, else RGBA."""
     path = os.fspath(data_path)
     mode = "RGB" if walk.suffix(path) == ".mp4" else "RGBA"
     with (
@@ -46,12 +46,12 @@ def get_default_video_reader(data_path: storage.PathLike) -> Iterator[np.ndarray
 
 
 def read_image(path: storage.PathLike, *, upright: bool = False) -> np.ndarray:
-    """An RGBA array. `upright` applies the EXIF orientation."""
+    """Return an RGBA array. `upright` applies the EXIF orientation."""
     return np.require(read_pixels(path, "RGBA", plain=not upright), requirements=["C", "W", "O"])
 
 
 class ImageDataset:
-    """One folder's images, sorted by name, with the first `num_skip_frames` moved to the end."""
+    """The items are a folder's images by name, with the first `num_skip_frames` moved last."""
 
     def __init__(
         self, path: storage.PathLike, num_skip_frames: int = 0, *, upright: bool = False
@@ -59,6 +59,7 @@ class ImageDataset:
         names = sorted(name for name in os.listdir(path) if not walk.is_hidden(name))
         wanted = (".webp", ".png", ".jpg", ".jpeg")
         files = [Path(path, name) for name in names if walk.suffix(name) in wanted]
+        warn_of_other_pictures(path, names, wanted, "raydata.ImageFolder reads them")
         self.paths = files[num_skip_frames:] + files[:num_skip_frames]
         self._upright = upright
 

@@ -1,4 +1,4 @@
-"""Image and caption batches, and a folder of images, for text-to-image training."""
+"""These loaders give images with captions, or a folder's images, for text-to-image training."""
 
 import atexit
 import functools
@@ -17,7 +17,7 @@ from PIL import Image
 from raydata.core import storage
 from raydata.core.errors import BadInput, UsageError, one_line
 from raydata.core.options import Download, Pixels
-from raydata.loaders._plain import naming
+from raydata.loaders._plain import naming, warn_of_other_pictures
 from raydata.media import geometry, image, pixels
 from raydata.sources.files import walk
 from raydata.stages.text import TextEncoder
@@ -34,7 +34,7 @@ def _tensor(
     mode: str,
     plain: bool = True,
 ) -> torch.Tensor:
-    """Float (c, h, w) in [0, 1], in any Pillow mode."""
+    """Return floats (c, h, w) in [0, 1], in any Pillow mode."""
     if isinstance(source, bytes) and mode in pixels.CHANNELS:
         array = image.decode(source, choose, mode, plain=plain).pixels
     else:
@@ -63,7 +63,7 @@ def _decode_into(
     mode: str,
     plain: bool,
 ) -> Sequence[int]:
-    """Fill `batch` through the JPEG kernel. Returns the places that are left for `_tensor`."""
+    """Fill `batch` through the JPEG kernel. Return the places that are left for `_tensor`."""
     if mode not in pixels.CHANNELS:
         return range(len(files))
     levels = _LEVELS[: pixels.CHANNELS[mode]]
@@ -74,14 +74,14 @@ def _decode_into(
 
 @functools.cache
 def _downloader(options: Download, pid: int) -> Downloader:
-    """One in each process, because its thread does not survive a fork."""
+    """Return this process's downloader. Its thread does not survive a fork."""
     downloader = Downloader(options)
     atexit.register(lambda: downloader.close() if os.getpid() == pid else None)
     return downloader
 
 
 class Collator:
-    """A `collate_fn` that gives [images, texts], without the items that fail, or else None.
+    """This `collate_fn` gives [images, texts], without the items that fail, or else None.
 
     `failures` counts those by reason, in the process that collates, and each is logged.
     """
@@ -166,7 +166,7 @@ class Collator:
 
 
 class Dataset(torch.utils.data.Dataset[torch.Tensor]):
-    """A folder's images: scaled, mirrored half of the time, and cropped in the centre.
+    """The items are a folder's images: scaled, mirrored half of the time, and centre-cropped.
 
     They are RGB unless `convert_image_to_type` names another Pillow mode.
     """
@@ -186,6 +186,7 @@ class Dataset(torch.utils.data.Dataset[torch.Tensor]):
         self.paths = [
             Path(storage.local_path(f.source)) for f in files if walk.suffix(f.name) in suffixes
         ]
+        warn_of_other_pictures(folder, (f.name for f in files), suffixes, "exts names the suffixes")
         self._pixels, self._mode = Pixels(size=image_size), convert_image_to_type or "RGB"
         self._upright = upright
 
@@ -219,8 +220,8 @@ class Dataset(torch.utils.data.Dataset[torch.Tensor]):
 
 
 class _BatchedDataset(Dataset):
-    """Gives a DataLoader whole batches. `Dataset` itself does not, since those would bypass the
-    `__getitem__` of a user's subclass."""
+    """This gives a DataLoader whole batches. `Dataset` itself does not, since those would bypass
+    the `__getitem__` of a user's subclass."""
 
     def __getitems__(self, indices: Sequence[int]) -> torch.Tensor:
         return self._batch(indices)

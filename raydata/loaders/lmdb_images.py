@@ -1,4 +1,4 @@
-"""An LMDB of encoded images, keyed by their zero-filled index."""
+"""These classes write and read an LMDB of encoded images, keyed by their zero-filled index."""
 
 import json
 import operator
@@ -16,6 +16,7 @@ from PIL import Image
 
 from raydata.core import storage
 from raydata.core.errors import BadInput, RaydataError, UsageError
+from raydata.loaders._plain import logger
 from raydata.media import image
 from raydata.media.encode import encode
 from raydata.media.pixels import MODES, to_pillow
@@ -23,6 +24,7 @@ from raydata.store.formats.lmdb import LENGTH, Database, GrowingDatabase
 
 __all__ = ["LMDBImageReader", "LMDBImageWriter"]
 _PENDING_BYTES = 128 << 20
+_OVERSHOOT = 0.5  # further outside [0, 1], values were meant for another range
 
 
 def _key(index: int, zfill: int) -> bytes:
@@ -30,7 +32,7 @@ def _key(index: int, zfill: int) -> bytes:
 
 
 class LMDBImageWriter:
-    """A context manager. An earlier image database at `path` stays until the new one is whole."""
+    """Use it in `with`. An earlier image database at `path` stays until the new one is whole."""
 
     def __init__(
         self, path: storage.PathLike, format: str = "webp", quality: int = 100, zfill: int = 7
@@ -50,6 +52,7 @@ class LMDBImageWriter:
         self._pool = ThreadPoolExecutor(os.cpu_count())  # the encoders release the GIL
         self._pending: deque[tuple[Future[bytes], int]] = deque()
         self._count = self._bytes = 0
+        self._warned_of_range = False
         return self
 
     def put_images(self, tensor: torch.Tensor) -> None:
@@ -61,6 +64,11 @@ class LMDBImageWriter:
         if tensor.shape[1] == 4 and self._encoding == "jpeg":
             raise UsageError("JPEG has no alpha: use png or webp for four channels.")
         exact = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+        if exact.numel() and not self._warned_of_range:
+            low, high = map(float, exact.aminmax())
+            if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+                self._warned_of_range = True
+                logger.warning("put_images cuts values from %g to %g down to [0, 1].", low, high)
         scaled = exact.mul(255).add_(0.5).clamp_(0, 255).to(torch.uint8)
         for pixels in scaled.permute(0, 2, 3, 1).contiguous().cpu().numpy():
             future = self._pool.submit(encode, pixels, self._encoding, self.quality)
@@ -105,7 +113,7 @@ def _check_replaceable(folder: Path) -> None:
 
 
 class LMDBImageReader(torch.utils.data.Dataset[Image.Image]):
-    """PIL images from a database in this layout, or from an LMDB shard of raydata."""
+    """The items are PIL images, from a database in this layout or an LMDB shard of raydata."""
 
     def __init__(self, path: storage.PathLike, zfill: int = 7) -> None:
         self.path, self.zfill = path, zfill

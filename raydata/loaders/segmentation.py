@@ -1,4 +1,4 @@
-"""An HDF5 cache of photos and masks in the Carvana layout, read in batches."""
+"""`Dataset` caches photos and masks of the Carvana layout in HDF5, and reads them in batches."""
 
 import functools
 import operator
@@ -16,7 +16,8 @@ from raydata.columns import Image, Key, Mask
 from raydata.core import storage
 from raydata.core.ahead import map_ahead
 from raydata.core.errors import UsageError
-from raydata.loaders._plain import read_pixels
+from raydata.core.ledger import escaped
+from raydata.loaders._plain import logger, read_pixels
 from raydata.media.pixels import packed
 from raydata.sources.pairs import MASK_FILE, PairFolders
 from raydata.store.formats.base import Row, ShardSpec
@@ -38,7 +39,10 @@ def _pair(reference: Row) -> Row:
 
 def _build(file: Path, source: Path) -> None:
     pairs = PairFolders(source / "train", source / "train_masks", mask_suffix="_mask")
-    references = next(pairs.scan(Layout()).references()).to_pylist()
+    listing = pairs.scan(Layout())
+    for entry in listing.ledger:
+        logger.warning("In %s, %s.", source, escaped(str(entry)))
+    references = next(listing.references()).to_pylist()
     for reference in references:
         if reference["failure_reason"]:
             raise UsageError(f"Cannot use {reference['key']}: {reference['failure_message']}.")
@@ -58,7 +62,7 @@ def _build(file: Path, source: Path) -> None:
 
 
 class Dataset:
-    """Opens the cache `file` as `h5_file`, first building it from `cache_dir` if it is missing."""
+    """This opens the cache `file` as `h5_file`, and builds a missing one from `cache_dir`."""
 
     def __init__(
         self,
@@ -104,7 +108,7 @@ class Dataset:
         num_epochs: int = 10,
         shuffle: bool = False,
     ) -> Iterator[tuple[int, int, np.ndarray, np.ndarray, list[str]]]:
-        """Yields (epoch, batch_num, x, y, names)."""
+        """Yield (epoch, batch_num, x, y, names)."""
         count = len(range(len(self))[:number_of_examples])
         size = batch_size or self.batch_size
 

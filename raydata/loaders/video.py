@@ -1,4 +1,4 @@
-"""Clips for 3D convolutions, straight from `directory/class/file`."""
+"""`VideoDataset` gives clips for 3D convolutions, straight from `directory/class/file`."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ import torch
 from raydata.core import seeds, storage
 from raydata.core.errors import BadInput, UsageError, one_line
 from raydata.core.options import Clips
-from raydata.loaders._plain import naming
+from raydata.loaders._plain import logger, naming
 from raydata.media import clips
 from raydata.media.footage import VideoFile
 from raydata.media.geometry import Window
@@ -51,6 +51,9 @@ class VideoDataset(torch.utils.data.Dataset[tuple[np.ndarray, int]]):
         self.label2index = {name: index for index, name in enumerate(sorted(classes))}
         most = None if self._train else _VALIDATION_VIDEOS
         items = [(file, name) for name in self.label2index for file in classes[name][:most]]
+        if left_out := sum(map(len, classes.values())) - len(items):
+            message = "mode=%r takes %d videos of each class, and leaves out %d."
+            logger.warning(message, mode, most, left_out)
         items = [items[at] for at in seeds.permutation(len(items), "VideoDataset")]
         if self._train and distributed_load:
             if not 0 <= local_rank < enable_GPUs_num:
@@ -76,7 +79,7 @@ class VideoDataset(torch.utils.data.Dataset[tuple[np.ndarray, int]]):
             raise BadInput("unreadable", one_line(error)) from error
 
     def loadvideo(self, fname: storage.PathLike) -> np.ndarray:
-        """A clip before its crop: float32 (3, clip_len, height, width)."""
+        """Return a clip before its crop: float32 (3, clip_len, height, width)."""
         with naming(fname):
             return _signed(self._frames(os.fspath(fname)))
 
@@ -104,11 +107,15 @@ def _signed(frames: list[np.ndarray]) -> np.ndarray:
 
 
 def _by_class(directories: Sequence[storage.PathLike] | storage.PathLike) -> dict[str, list[str]]:
-    classes = defaultdict(list)
+    classes, unlabelled = defaultdict[str, list[str]](list), list[str]()
     for directory in [directories] if isinstance(directories, str | os.PathLike) else directories:
         for file in sorted(walk.root(storage.locate(directory)).files):
-            if "/" in file.name and walk.suffix(file.name) in VIDEOS:
-                classes[file.name.partition("/")[0]].append(os.path.join(directory, file.name))
+            if walk.suffix(file.name) in VIDEOS:
+                files = classes[file.name.partition("/")[0]] if "/" in file.name else unlabelled
+                files.append(os.path.join(directory, file.name))
     if not classes:
         raise UsageError(f"Found no videos in the class folders of {directories}.")
+    if unlabelled:
+        message = "Videos that are left out for lying in no class folder: %d, such as %r."
+        logger.warning(message, len(unlabelled), unlabelled[0])
     return classes

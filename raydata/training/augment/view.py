@@ -105,6 +105,8 @@ class View(Options):
         return None if self.normalize is False or self.transform is not None else self.affine
 
     def window(self, source: Size, epoch: int, key: str, size: Size | None = None) -> Window:
+        if not self.decode:  # boxes must stay where they are in the stored picture
+            return geometry.whole(source)
         size = size or self.size
         draws = self.draws(epoch, key) if self.augment else None
         if draws and not (self.resize or self.buckets):

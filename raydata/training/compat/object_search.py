@@ -33,10 +33,10 @@ def _search(root: object, kind: Any, inside: Callable[[Any], list[Any]], depth: 
                 reached.append(value)
                 continue
             for item in inside(value):
-                if id(item) not in visited:
+                if isinstance(item, kind) or id(item) not in visited:
                     visited[id(item)] = item  # which also keeps its id from being used again
                     reached.append(item)
-    return [value for value in reached if isinstance(value, kind)]
+    return list({id(value): value for value in reached if isinstance(value, kind)}.values())
 
 
 def _held_by_wrapper(value: Any) -> list[Any]:

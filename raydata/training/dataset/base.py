@@ -22,6 +22,7 @@ from raydata.training.augment.view import View
 from raydata.training.compat.inferred_epoch import InferredEpoch
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset.collate import collate
+from raydata.training.dataset.notices import first_names
 from raydata.training.epoch import balance
 from raydata.training.epoch.batch_request import BatchRequest, EpochIndex, Indices
 
@@ -183,7 +184,3 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
         self._sampler_epoch = self._resumed_epoch = state["epoch"]
         if self._inferred_epoch and "pass" in state:
             self._inferred_epoch.load(state)
-
-
-def first_names(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")

@@ -10,6 +10,8 @@ from raydata.store.job import Manifest
 from raydata.store.matches import condition
 from raydata.store.reader import ROW, SHARD, index_columns
 from raydata.store.scan import scan
+from raydata.training.dataset.classes import renumbered
+from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.options import Filter
 from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
 
@@ -25,6 +27,8 @@ def selected_rows(
 ) -> Iterator[pa.Table]:
     """Yield a table for each shard of dataset `number`. Pickled datasets hold these arguments."""
     assignment = SplitAssignment(split, list(map(SplitInput.of, folders, manifests)))
+    for notice in assignment.notices:
+        warn_once(notice)
     folder, manifest = folders[number], manifests[number]
     job = manifest.job
     where = condition(filter, job.columns, classes) if isinstance(filter, str) else None
@@ -39,7 +43,8 @@ def selected_rows(
         if job.classes != classes[: len(job.classes)]:
             for at, name in enumerate(table.column_names):
                 if kind := job.columns.get(name):
-                    table = table.set_column(at, name, kind.relabelled(table[name], labels))
+                    column = renumbered(folder.uri, kind, table[name], labels)
+                    table = table.set_column(at, name, column)
         if where:
             table = where.rows(table)
         elif filter is not None:

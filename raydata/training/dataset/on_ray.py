@@ -15,8 +15,8 @@ from raydata.ray_data.blocks import Origin, block_of
 from raydata.ray_data.read import read_task
 from raydata.training.augment.view import Normalize, Transform, View
 from raydata.training.compat import call_stack
-from raydata.training.dataset.options import Filter, Query
-from raydata.training.dataset.samples import SampleReader
+from raydata.training.dataset.options import Classes, Filter, Query
+from raydata.training.dataset.samples import SampleReader, warn_of_view
 from raydata.training.dataset.selection import Paths, Selection
 from raydata.training.dataset.split import Split
 from raydata.training.epoch.batch_request import BatchRequest
@@ -112,6 +112,7 @@ class ShardDatasource(ray.data.Datasource):
 def _read_dataset(path: Paths, *, shuffle: bool, epoch: int, **options: Any) -> ray.data.Dataset:
     view, split, query = View.pick(options), Split.pick(options), Query.pick(options)
     selection = Selection(path, query, split, stored=not view.decode)
+    warn_of_view(selection, view)
     return ShardDatasource(selection, view, epoch, shuffle).dataset()
 
 
@@ -139,6 +140,7 @@ def read_dataset(
     resize: int | tuple[int, int] | None = None,
     interpolation: str = View.interpolation,
     transform: Transform | None = None,
+    classes: Classes = None,
 ) -> ray.data.Dataset:
     """Read the samples of `open_dataset` as a Ray Dataset, with its arguments but `buckets`.
 

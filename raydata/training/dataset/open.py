@@ -8,7 +8,8 @@ from raydata.core.errors import UsageError
 from raydata.sources.listing import Source
 from raydata.training.augment.view import Normalize, Transform, View
 from raydata.training.dataset.base import EpochDataset
-from raydata.training.dataset.options import Filter, FrameSampling, Query
+from raydata.training.dataset.options import Classes, Filter, FrameSampling, Query
+from raydata.training.dataset.samples import warn_of_view
 from raydata.training.dataset.selection import Paths, Selection
 from raydata.training.dataset.shards import ShardDataset
 from raydata.training.dataset.split import Split
@@ -20,7 +21,9 @@ def _open_dataset(path: Paths | Source, **options: Any) -> EpochDataset:
     if not isinstance(path, Source):
         if given := sampling.given():
             raise UsageError(f"{min(given)} is for a VideoFolder: stored clips are cut already.")
-        return ShardDataset(Selection(path, query, split, buckets=view.buckets), view)
+        selection = Selection(path, query, split, buckets=view.buckets)
+        warn_of_view(selection, view)
+        return ShardDataset(selection, view)
     needs_shards = query.filter is not None or query.weights is not None or not view.decode
     if path.kind != "videos" or needs_shards:
         raise UsageError("Build shards first: only plain video files are read without them.")
@@ -59,6 +62,7 @@ def open_dataset(
     fps: float | None = None,
     short: str | None = None,
     folder_fps: float | None = None,
+    classes: Classes = None,
 ) -> EpochDataset:
     """Open one finished dataset, a list of them, or a `VideoFolder` as a torch Dataset of dicts.
 
@@ -90,5 +94,7 @@ def open_dataset(
         bucket_step: The sides of a bucket are multiples of this.
         transform: From a sample's dict to another, after the crop and before `normalize`. Its
             random numbers are seeded by the sample and the epoch.
+        classes: Renumbers `label` and `box_labels` by name, to their places in this list, such as
+            `train.classes`. It may also be the path of a dataset, or of a file of names.
         frame_step, fps, short, folder_fps: As in `raydata videos`, for a `VideoFolder` only.
     """

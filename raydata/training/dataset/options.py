@@ -1,6 +1,9 @@
 """These options say which rows a reader gives. `Split` and `View` have the others."""
 
 import dataclasses
+import numbers
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -8,17 +11,21 @@ import pyarrow.compute as pc
 
 from raydata.core.errors import UsageError
 from raydata.core.options import Options, option
+from raydata.core.storage import PathLike
+from raydata.sources.metadata.classes import class_map
 
 Filter: TypeAlias = str | pc.Expression | None
+Classes: TypeAlias = Sequence[str] | PathLike | None
 
 
 @dataclass(frozen=True)
 class Query(Options):
-    """A query chooses columns and rows. `open_dataset` documents its options."""
+    """A query chooses columns, rows and classes. `open_dataset` documents its options."""
 
     columns: Any = option(None, "read only these", object)
     filter: Any = option(None, "keeps rows by their small columns", object)
     weights: Any = option(None, "each dataset's share of an epoch", object)
+    classes: Any = option(None, "number the labels by their names' places in this list", object)
 
     def _validate(self) -> None:
         if isinstance(self.columns, str):
@@ -27,6 +34,19 @@ class Query(Options):
             raise UsageError(
                 "filter must be a pyarrow expression, or text such as \"label = 'cat'\"."
             )
+        if self.classes is not None:
+            self._set("classes", _class_names(self.classes))
+
+
+def _class_names(given: Any) -> list[str] | None:
+    if isinstance(given, str | os.PathLike):
+        return class_map(given, [])
+    # A set has no order, and that of a mapping's keys need not be that of its numbers.
+    if isinstance(given, Iterable) and not isinstance(given, Mapping | Set):
+        names = list(given)
+        if all(isinstance(name, str | numbers.Integral) for name in names):
+            return class_map(names, [])
+    raise UsageError(f"classes must be a list of names, such as train.classes, not {given!r:.60}.")
 
 
 @dataclass(frozen=True)

@@ -72,10 +72,6 @@ class RowPreviewer:
         return "data:image/jpeg;base64," + base64.b64encode(encode(picture, "jpeg", 85)).decode()
 
 
-Card = RowPreview
-Cards = RowPreviewer
-
-
 def are_strips(columns: Columns) -> bool:
     """Tell whether a row shows several pictures."""
     pictures = sum(isinstance(kind, Image | Depth) for kind in columns.values())

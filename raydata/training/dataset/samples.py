@@ -9,14 +9,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from raydata.columns import Columns, ColumnType, Viewport
+from raydata.columns import Columns, ColumnType, Viewport, first_of
 from raydata.columns.base import Allocate
+from raydata.columns.boxes import Boxes
 from raydata.columns.conventions import KEY
 from raydata.core import seeds, storage
 from raydata.core.errors import BadInput, DamagedError
 from raydata.core.records import Row
 from raydata.store.reader import SHARD, BlobReader
 from raydata.training.augment.view import View
+from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.dataset.small_values import SmallValues
 from raydata.training.epoch.batch_request import BatchRequest
@@ -31,6 +33,27 @@ class TypedSample(Row):
 @functools.cache
 def _threads(pid: int) -> storage.RequestPool:
     return storage.RequestPool(storage.REMOTE_REQUESTS)
+
+
+def warn_of_view(selection: Selection, view: View) -> None:
+    """Tell of options that change nothing, and of a fixed crop that may cost boxes."""
+    columns = selection.columns
+    if not view.decode:
+        unused = ["size"] * (not view.buckets) + ["resize", "augment", "clip_len"]
+        unused += ["normalize"] * (view.transform is None)
+        if given := [name for name in unused if getattr(view, name)]:
+            warn_once(f"decode=False gives pictures as stored, without {' or '.join(given)}.")
+    elif first_of(columns, Boxes) and view.size and not (view.augment or view.buckets):
+        widths, heights = (selection.column(name)[1].to_numpy() for name in ("width", "height"))
+        width, height = view.resize or view.size
+        scale = np.maximum(width / widths, height / heights)
+        cut = (widths * scale >= view.size[0] + 1) | (heights * scale >= view.size[1] + 1)
+        if cut.any():
+            warn_once(
+                f"size crops {cut.sum():,} pictures of {selection.readers[0].folder.uri}, and "
+                "drops the boxes outside. To evaluate on all boxes, leave size out or build "
+                "with --fit pad."
+            )
 
 
 def with_transform(

@@ -22,7 +22,9 @@ from raydata.store.mapped import MappedTable
 from raydata.store.matches import condition, warn_of_gaps
 from raydata.store.reader import BlobReader
 from raydata.training.compat.pickles import LoadsOldPickles
+from raydata.training.dataset import classes
 from raydata.training.dataset.index import selected_rows
+from raydata.training.dataset.notices import first_names, warn_of_missing_values, warn_once
 from raydata.training.dataset.options import Query
 from raydata.training.dataset.small_values import SmallValues
 from raydata.training.dataset.split import Split
@@ -32,11 +34,13 @@ from raydata.training.epoch.shuffle import grouped, permutation
 Paths = storage.PathLike | Sequence[storage.PathLike]
 DATASET = "__dataset"  # which of a mixture's datasets a row is from
 # Raise this whenever the same arguments come to select other rows, or to give other columns.
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 
 
 class Selection(LoadsOldPickles):
     """A selection numbers its rows across all its datasets, and has an index for each."""
+
+    _unlisted_classes: Sequence[str] = ()  # those of the datasets that `classes=` lacks
 
     def __init__(
         self,
@@ -56,12 +60,15 @@ class Selection(LoadsOldPickles):
         self.readers = [
             BlobReader(f, m.job.spec, m.shards) for f, m in zip(folders, manifests, strict=True)
         ]
-        self.classes = list(dict.fromkeys(name for m in manifests for name in m.job.classes))
-        if isinstance(filter, str):
-            for folder, manifest in zip(folders, manifests, strict=True):
-                used = condition(filter, manifest.job.columns, self.classes).columns
-                warn_of_gaps(folder, manifest, used)
+        own_classes = {f.uri: m.job.classes for f, m in zip(folders, manifests, strict=True)}
+        self.classes, self._unlisted_classes = classes.numbering(own_classes, query.classes)
         chosen = _chosen_columns(manifests, query.columns, stored)
+        for folder, manifest in zip(folders, manifests, strict=True):
+            used = []
+            if isinstance(filter, str):
+                used = condition(filter, manifest.job.columns, self._all_classes).columns
+                warn_of_gaps(folder, manifest, used)
+            warn_of_missing_values(folder.uri, manifest, [n for n in chosen if n not in used])
         self.columns = {n: kind.with_classes(len(self.classes)) for n, kind in chosen.items()}
         # These have one type in all the datasets.
         self.common_columns: Columns = {
@@ -71,22 +78,43 @@ class Selection(LoadsOldPickles):
         }
         self._manifests, self._filter, self._split = manifests, filter, split
         self.size_columns = _size_columns(manifests) if buckets else None
-        self._indexes = [
-            self._index(
-                number, _needed_columns(manifest.job.columns, self.columns, self.size_columns)
-            )
-            for number, manifest in enumerate(manifests)
-        ]
+        needed = [_needed_columns(m.job.columns, chosen, self.size_columns) for m in manifests]
+        self._indexes = [self._index(number, names) for number, names in enumerate(needed)]
         self._sizes = [len(index) for index in self._indexes]
         self._starts = np.cumsum([0, *self._sizes])
         self._shares = _shares(self._sizes, query.weights)
         self._no_rows = _concatenated([index.take(np.arange(0)) for index in self._indexes])
         self.small_values = SmallValues(self.columns, self._no_rows.schema, self._indexes)
         self._drawn: tuple[tuple[int, int], np.ndarray] | None = None
+        if query.classes is not None or self.classes:
+            self._check_labels(own_classes, query.classes is not None)
+
+    @property
+    def _all_classes(self) -> list[str]:
+        return [*self.classes, *self._unlisted_classes]
+
+    def _check_labels(self, own_classes: dict[str, list[str]], were_given: bool) -> None:
+        """Make sure that every label in a sample stands for one of `classes`."""
+        for reader, index in zip(self.readers, self._indexes, strict=True):
+            where = reader.folder.uri
+            for name in self.columns:
+                kind = reader.spec.columns[name]
+                is_named = classes.holds_classes(kind) and own_classes[where]
+                if is_named and self._unlisted_classes:
+                    classes.check_listed(where, index.column(name), self.classes, self._all_classes)
+                is_unnamed = not is_named and self.classes and self._is_label(name)
+                if is_unnamed and index.column(name).null_count < len(index):
+                    classes.report_unnamed(where, name, were_given)
+        if not were_given and len(own_classes) > 1 and any(map(self._is_label, self.columns)):
+            classes.warn_of_mismatches(own_classes)
+
+    def _is_label(self, name: str) -> bool:
+        """Tell whether any of the datasets has classes in this column."""
+        return any(classes.holds_classes(reader.spec.columns[name]) for reader in self.readers)
 
     def _index(self, number: int, kept: list[str]) -> MappedTable:
         """Return these columns of one dataset's selected rows."""
-        choice = self.classes, self._filter, self._split
+        choice = self._all_classes, self._filter, self._split
         facts = _INDEX_VERSION, number, kept, choice, [m.to_json() for m in self._manifests]
         # A filter's text leaves out some of its values.
         text = json.dumps(facts, default=lambda value: pickle.dumps(value).hex())
@@ -215,6 +243,8 @@ def _chosen_columns(
             raise UsageError(f"There is no column {name!r}; the columns are {', '.join(shared)}.")
     hidden = [] if stored else [name for kind in first.values() for name in kind.internal_columns]
     columns = {name: first[name] for name in asked or shared if asked or name not in hidden}
+    if not asked and len(manifests) > 1:
+        _warn_of_unshared(manifests, shared)
     for name, kind in columns.items():
         if any(m.job.columns[name].is_blob != kind.is_blob for m in manifests):
             raise UsageError(
@@ -222,6 +252,16 @@ def _chosen_columns(
                 "leave it out of columns."
             )
     return columns
+
+
+def _warn_of_unshared(manifests: list[Manifest], shared: list[str]) -> None:
+    every = {name: kind for m in manifests for name, kind in m.job.columns.items()}
+    internal = {name for kind in every.values() for name in kind.internal_columns}
+    if left_out := [name for name in every if name not in shared and name not in internal]:
+        warn_once(
+            f"The mixture leaves out {first_names(left_out, 8)}, which only some of its datasets "
+            "have. Name the ones that you want in columns."
+        )
 
 
 def _shares(sizes: list[int], weights: Sequence[float] | None) -> list[int]:

@@ -11,8 +11,9 @@ from raydata.columns.conventions import KEY, usual_type
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
 from raydata.training.augment.view import View
-from raydata.training.dataset.base import EpochDataset, first_names
+from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.collate import collate_columns
+from raydata.training.dataset.notices import first_names
 from raydata.training.dataset.row_preview import RowPreviewer, are_strips, contact_sheet, spread
 from raydata.training.dataset.samples import SampleReader, TypedSample
 from raydata.training.dataset.selection import DATASET, Selection

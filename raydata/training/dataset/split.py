@@ -67,9 +67,21 @@ class SplitAssignment:
     def __init__(self, split: Split, parts: Sequence[SplitInput]) -> None:
         self._split, self._parts = split, parts
         self._wants_val = splits.usual_name(split.split or "") == "val"
+        self.notices: list[str] = []  # what a reader should tell its user
         self._rules = [self._rule(part) for part in parts] if split.split else []
+        self._note_unused_options()
         self._joined = joined(self._links())
         self._val_groups = self._stratified() if split.stratify else None
+
+    def _note_unused_options(self) -> None:
+        split = self._split
+        given = ["val_fraction"] * (split.val_fraction is not None) + ["stratify"] * split.stratify
+        if given and all(rule.fraction is None for rule in self._rules):
+            why = f"the splits that {self._parts[0].name} stores" if self._rules else ""
+            outcome = (
+                f"The reader takes {why}" if why else "Without split the reader takes all rows"
+            )
+            self.notices.append(f"{outcome}, and ignores {' and '.join(given)}.")
 
     def needs(self, number: int) -> list[str]:
         """Return the columns that `taken` looks at."""
@@ -124,7 +136,13 @@ class SplitAssignment:
         wanted, fraction = self._split.split or "", self._split.val_fraction
         stored: list[str] = []
         if column := first_of(part.columns, SplitName):
-            stored = sorted(pc.unique(part.read([column])[column]).drop_null().to_pylist())
+            names = part.read([column])[column]
+            stored = sorted(pc.unique(names).drop_null().to_pylist())
+            if stored and names.null_count:
+                self.notices.append(
+                    f"No split has {names.null_count:,} of the rows of {part.name}: "
+                    f'filter="{column} is null" reads them.'
+                )
         train, is_side = splits.matching("train", stored), wanted.lower() in ("train", "val")
         if is_side and stored == train:  # nothing is held out yet
             return _Rule(train or None, _VAL_FRACTION if fraction is None else fraction)
@@ -176,10 +194,6 @@ class SplitAssignment:
         for group, labels in zip(found, table[label].to_pylist(), strict=True):
             indices = labels if isinstance(labels, list) else [labels]
             yield group, [part.classes[i] for i in indices if i is not None and i >= 0]
-
-
-Part = SplitInput
-Sides = SplitAssignment
 
 
 def _split_column(columns: Columns) -> str:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from raydata.columns import Clip, ColumnType, Key, Value
 from raydata.core.errors import BadInput, UsageError
+from raydata.core.ledger import escaped
 from raydata.core.options import Clips
 from raydata.core.records import Reference, Row
 from raydata.decoders.clips import ClipDecoder
@@ -19,6 +20,8 @@ from raydata.sources.tables.roles import END, START
 from raydata.store.layout import Layout
 from raydata.training.augment.view import View
 from raydata.training.dataset.base import EpochDataset
+from raydata.training.dataset.classes import check_listed, holds_classes, numbering
+from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.options import FrameSampling, Query
 from raydata.training.dataset.samples import with_transform
 from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
@@ -32,24 +35,30 @@ class VideoFiles(EpochDataset):
     def __init__(
         self, source: Source, query: Query, split: Split, view: View, sampling: FrameSampling
     ) -> None:
-        listing = source.scan(Layout())
-        table = labelled(next(listing.references()), listing.classes)
+        listing, where = source.scan(Layout()), source.paths[0]
+        classes, unlisted = numbering({where: listing.classes}, query.classes)
+        table = labelled(next(listing.references()), classes + unlisted)
         carried = self._carried = listing.typed(carried_columns(table.schema))
-        self._label = carried["label"].with_classes(len(listing.classes))
+        self._label = carried["label"].with_classes(len(classes))
         rows = with_column(table, "source", table[NAME])  # as in a dataset of their clips
         types = {"key": Key(), "source": Value(pa.string()), **carried}
-        videos = SplitInput(source.paths[0], types, listing.classes, rows.select)
-        keys = SplitAssignment(split, [videos]).taken(0, rows)["key"]
-        table = table.filter(pc.is_in(table["key"], keys))
+        videos = SplitInput(where, types, classes + unlisted, rows.select)
+        assignment = SplitAssignment(split, [videos])
+        table = table.filter(pc.is_in(table["key"], assignment.taken(0, rows)["key"]))
+        # No build shows this listing's ledger.
+        for notice in [*(f"In {where}, {each}." for each in listing.ledger), *assignment.notices]:
+            warn_once(escaped(notice))
         known = ["key", "clip", "timestamps", *carried]
         if unknown := set(query.columns or ()) - set(known):
             raise UsageError(f"There is no column {unknown.pop()!r}; there are {', '.join(known)}.")
         self._table, self._columns = table, query.columns or known
+        if unlisted and "label" in self._columns and holds_classes(self._label):
+            check_listed(where, table["label"], classes, classes + unlisted)
         options = sampling.given() | {"sample": "random" if view.augment else "center"}
         options["clip_len"] = view.clip_len or Clips.clip_len
         self._decoder = ClipDecoder(options, source.paths)
         self._fallback = VideoFallback(len(table))
-        super().__init__(view, listing.classes, view.varies)
+        super().__init__(view, classes, view.varies)
 
     def __len__(self) -> int:
         return len(self._table)

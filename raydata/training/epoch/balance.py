@@ -32,6 +32,11 @@ def row_weights(name: str, kind: ColumnType, column: pa.ChunkedArray) -> np.ndar
         return weights
     if pa.types.is_integer(column.type) and not is_label:
         logger.warning("balance takes the integers in %r for classes. Weights are floats.", name)
+    if 0 < column.null_count < len(column):
+        logger.warning(
+            "balance draws the %d rows with no %s as often as a class; filter can leave them out.",
+            *(column.null_count, name),
+        )
     classes = pc.index_in(column, pc.unique(column)).to_numpy()
     return 1 / np.bincount(classes)[classes]
 

@@ -9,6 +9,7 @@ import torch
 from raydata.core.records import Row
 from raydata.training.dataset.base import EpochDataset
 from raydata.training.epoch.batch_request import BatchRequest
+from raydata.training.loader.start_method import default_context
 
 
 class WorkerProcesses:
@@ -22,6 +23,7 @@ class WorkerProcesses:
             sampler=self._requests,
             num_workers=workers,
             persistent_workers=True,
+            multiprocessing_context=default_context(),
             collate_fn=_unchanged,
             generator=torch.Generator(),  # or each pass would draw from the program's own
         )
