@@ -10,6 +10,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray.train
@@ -36,7 +37,7 @@ def parser(description: str | None, size: int) -> argparse.ArgumentParser:
     given.add_argument("--val-fraction", type=float, default=0.1)
     given.add_argument("--storage", required=True, help="for checkpoints; every node must see it")
     given.add_argument("--name", default="run", help="the same name resumes a run")
-    given.add_argument("--workers", type=int, default=2)
+    given.add_argument("--workers", type=int, default=2, help="0 trains in this process")
     given.add_argument("--gpu", action="store_true", help="a GPU for each worker")
     given.add_argument("--decode", choices=("loader", "ray", "gpu"), default="loader")
     given.add_argument("--loader-workers", type=int, help="default: a share of the cores")
@@ -50,6 +51,11 @@ def parser(description: str | None, size: int) -> argparse.ArgumentParser:
 
 
 def fit(task: Task, args: argparse.Namespace) -> None:
+    if not args.workers:  # without Ray Train, as a debugger needs it
+        if "://" in args.storage:
+            raise SystemExit("--workers 0 needs a local folder as --storage.")
+        print(json.dumps(_train(task, args)))
+        return
     if not ray.is_initialized():
         ray.init(os.environ.get("RAY_ADDRESS", "local"), include_dashboard=False)
     ray.cloudpickle.register_pickle_by_value(__import__(__name__))  # workers need no copy
@@ -67,32 +73,36 @@ def fit(task: Task, args: argparse.Namespace) -> None:
     print(json.dumps(result.metrics))
 
 
-def _train(task: Task, args: argparse.Namespace) -> None:
-    def opened(side: str) -> Any:
+def _train(task: Task, args: argparse.Namespace) -> dict[str, Any]:
+    here = torch.device("cuda" if args.gpu else "cpu")
+    device = ray.train.torch.get_device() if args.workers else here
+
+    def opened(side: str, classes: list[str] | None = None) -> Any:
         split = {} if args.val else {"split": side, "val_fraction": args.val_fraction}
         path = args.val if args.val and side == "val" else args.shards
         common = {"size": args.size, "seed": args.seed, "normalize": True}
         data = raydata.open_dataset(
-            path, augment=side == "train", **common, **split, **task.reading
+            path, augment=side == "train", classes=classes, **common, **split, **task.reading
         )
         return raydata.Loader(
             data,
             args.batch_size,
             evaluate=side == "val",
-            device=ray.train.torch.get_device(),
+            device=device,
             decode="cpu" if args.decode == "loader" else args.decode,
             workers=args.loader_workers,
         )
 
-    loader, validation = opened("train"), opened("val")
+    loader = opened("train")
+    # A validation set that was built apart may number its classes in another way.
+    has_labels = {"label", "box_labels"} & set(task.reading.get("columns") or ["label"])
+    validation = opened("val", loader.dataset.classes if has_labels else None)
     torch.manual_seed(args.seed)
     bare = task.model(loader.dataset)
-    model = ray.train.torch.prepare_model(bare)
+    model = ray.train.torch.prepare_model(bare) if args.workers else bare.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), args.lr)
     progress: dict[str, Any] = {"steps": 0, "scores": []}
-    if checkpoint := ray.train.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            state = torch.load(f"{folder}/state.pt", map_location="cpu")
+    if state := _load(args):
         bare.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
         loader.load_state_dict(state["sampler"])
@@ -101,12 +111,7 @@ def _train(task: Task, args: argparse.Namespace) -> None:
     def report() -> None:
         state = {"model": bare.state_dict(), "optimizer": optimizer.state_dict()}
         state |= {"sampler": loader.state_dict(), "progress": progress}
-        with tempfile.TemporaryDirectory() as folder:
-            saved = None
-            if ray.train.get_context().get_world_rank() == 0:
-                torch.save(state, f"{folder}/state.pt")
-                saved = ray.train.Checkpoint.from_directory(folder)
-            ray.train.report({**progress, "left_out": loader.left_out}, saved)
+        _save(args, state, {**progress, "left_out": loader.left_out})
 
     for epoch in range(loader.epoch, args.epochs):
         for group in optimizer.param_groups:
@@ -120,15 +125,40 @@ def _train(task: Task, args: argparse.Namespace) -> None:
             # An epoch's last checkpoint waits for its score.
             if step % args.checkpoint_steps == 0 and loader.state_dict()["epoch"] == epoch:
                 report()
-        progress["scores"].append(_validate(task, bare, validation))
+        progress["scores"].append(_validate(task, bare, validation, device))
         report()
+    return {**progress, "left_out": loader.left_out}
+
+
+def _load(args: argparse.Namespace) -> dict[str, Any] | None:
+    if not args.workers:
+        file = Path(args.storage, args.name, "state.pt")
+        return torch.load(file, map_location="cpu") if file.exists() else None
+    if not (checkpoint := ray.train.get_checkpoint()):
+        return None
+    with checkpoint.as_directory() as folder:
+        return torch.load(f"{folder}/state.pt", map_location="cpu")
+
+
+def _save(args: argparse.Namespace, state: dict[str, Any], metrics: dict[str, Any]) -> None:
+    if not args.workers:
+        (home := Path(args.storage, args.name)).mkdir(parents=True, exist_ok=True)
+        torch.save(state, home / "draft.pt")
+        os.replace(home / "draft.pt", home / "state.pt")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        saved = None
+        if ray.train.get_context().get_world_rank() == 0:
+            torch.save(state, f"{folder}/state.pt")
+            saved = ray.train.Checkpoint.from_directory(folder)
+        ray.train.report(metrics, saved)
 
 
 @torch.no_grad()
-def _validate(task: Task, model: torch.nn.Module, batches: Iterable[Batch]) -> float:
+def _validate(task: Task, model: torch.nn.Module, batches: Iterable[Batch], device: Any) -> float:
     """On the unwrapped model: workers may differ by a step, and must not wait for each other."""
     model.eval()
-    totals = torch.zeros(2, device=ray.train.torch.get_device())
+    totals = torch.zeros(2, device=device)
     for batch in batches:
         totals += torch.tensor([float(part) for part in task.score(model, batch)]).to(totals)
     if torch.distributed.is_initialized():
