@@ -83,6 +83,12 @@ class TestLmdbImages:
             write(tmp_path / "db", torch.rand(1, 3, 1, 20000), format="webp")
         assert not os.listdir(tmp_path)
 
+    def test_values_of_another_range_are_told_once(self, tmp_path, caplog):
+        with LMDBImageWriter(tmp_path / "db") as writer:
+            for low in (-0.1, -1, -2):
+                writer.put_images(torch.linspace(low, 1, 12).view(1, 3, 2, 2))
+        assert caplog.messages == ["put_images cuts values from -1 to 1 down to [0, 1]."]
+
     def test_an_index_past_the_end_raises_index_error(self, tmp_path):
         with pytest.raises(IndexError):
             LMDBImageReader(write(tmp_path / "db", torch.rand(2, 3, 4, 4)))[2]
@@ -130,6 +136,13 @@ class TestFrames:
         reader = frames.get_image_folder_process_reader(str(tmp_path), num_skip_frames=1)
         for array, data in zip(reader, files.values(), strict=True):
             assert psnr(array, opened(data).convert("RGBA")) > 90
+
+    def test_pictures_that_are_left_out_for_their_suffix_are_told(self, tmp_path, caplog):
+        for name in ("a.png", "b.bmp"):
+            put(tmp_path / name, photo(8, 8))
+        put(tmp_path / "c.txt", "no picture")
+        assert len(frames.ImageDataset(tmp_path)) == len(image_text.Dataset(tmp_path, 8)) == 1
+        assert caplog.text.count("for their suffix: 1, such as 'b.bmp'") == 2
 
     def test_items_and_batches_come_in_order(self):
         assert list(frames.ProcessPoolIterator(Numbers(delay=0.02))) == list(range(10))
@@ -310,6 +323,12 @@ class TestVideo:
             and clip.dtype == np.float32
             and -1 <= clip.min() < 0 < clip.max() <= 1
         )
+
+    def test_videos_that_are_left_out_are_told(self, tmp_path, caplog):
+        for name in ("loose", *(f"a/{n}" for n in range(12))):
+            put(tmp_path / f"{name}.mp4", "")
+        VideoDataset([tmp_path], mode="val")
+        assert "no class folder: 1" in caplog.text and "and leaves out 2" in caplog.text
 
     def test_ranks_share_one_label_map_and_have_equal_disjoint_shares(self, tmp_path):
         for n in range(10):

@@ -1,12 +1,17 @@
 """The scripts in jobs/ learn from what they build."""
 
+import functools
+import itertools
 import json
-import os
-import subprocess
+import runpy
 import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
-from PIL import Image
+import pytest
+import torch
+from PIL import Image, ImageFilter
 from support.films import film
 from support.paths import PROJECT
 from support.pictures import photo, photo_folder, put
@@ -14,21 +19,34 @@ from support.pictures import photo, photo_folder, put
 import raydata
 
 JOBS = PROJECT / "jobs"
+HERE = "--workers", 0  # the tests of clusters start real workers
 
 
-def test_the_demo_prints_what_it_made(local_ray, tmp_path):
-    words, env = [sys.executable, JOBS / "demo.py", tmp_path], {"RAY_ADDRESS": local_ray}
-    output = subprocess.check_output(words, text=True, env=os.environ | env)
+@pytest.fixture(autouse=True)
+def one_thread():
+    """These networks are so small that torch's threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_the_demo_prints_what_it_made(local_ray, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["demo.py", str(tmp_path)])
+    runpy.run_path(str(JOBS / "demo.py"), run_name="__main__")
+    output = capsys.readouterr().out
     assert "121 = 120 written + 1 failed" in output and "(8, 3, 224, 224)" in output
 
 
-def test_a_stage_stores_the_embeddings_that_transformers_gives(dinov2, tmp_path):
-    import torch
+def test_a_stage_stores_the_embeddings_that_transformers_gives(
+    dinov2, tmp_path, monkeypatch, capsys
+):
     from transformers import AutoImageProcessor, AutoModel
 
     put(photo_folder(tmp_path / "in", each=2) / "cat/bad.jpg", "junk")
-    words = [sys.executable, JOBS / "embed_images.py", tmp_path / "in", tmp_path / "out"]
-    assert json.loads(subprocess.check_output(words))["written"] == 4
+    monkeypatch.setattr(sys, "argv", ["embed_images.py", f"{tmp_path}/in", f"{tmp_path}/out"])
+    runpy.run_path(str(JOBS / "embed_images.py"), run_name="__main__")
+    assert json.loads(capsys.readouterr().out)["written"] == 4
     samples = list(raydata.open_dataset(tmp_path / "out"))
     inputs = AutoImageProcessor.from_pretrained(dinov2)(
         [s["image"] for s in samples], return_tensors="pt"
@@ -42,7 +60,7 @@ def test_the_video_network_learns_from_clips(script, tmp_path):
         film(tmp_path / f"in/{'ab'[n % 2]}/{n}.mp4", 40, tint=2 * (n % 2))
     (built,) = script("build_videos.py", tmp_path / "in", tmp_path / "out", "--size", 32)
     assert built["rows"] == 48
-    (metrics,) = script("train_video.py", tmp_path / "out", "--epochs", 4, "--batch-size", 4)
+    (metrics,) = script("train_video.py", tmp_path / "out", "--epochs", 4, "--batch-size", 4, *HERE)
     assert metrics["scores"][-1] == 1
 
 
@@ -56,7 +74,9 @@ def test_the_segmentation_networks_overlap_rises(script, tmp_path):
         )
         put(tmp_path / f"y/{n}.png", Image.fromarray(inside))
     raydata.build(raydata.PairFolders(tmp_path / "x", tmp_path / "y"), tmp_path / "out", size=48)
-    (metrics,) = script("train_segmentation.py", tmp_path / "out", "--epochs", 6, "--batch-size", 4)
+    (metrics,) = script(
+        "train_segmentation.py", tmp_path / "out", "--epochs", 6, "--batch-size", 4, *HERE
+    )
     assert metrics["scores"][-1] > max(metrics["scores"][0], 0.75)
 
 
@@ -66,6 +86,50 @@ def test_the_image_text_network_learns_which_caption_is_whose(script, site, t5, 
     table = put(tmp_path / "t.csv", "\n".join(["url,caption", *rows]))
     out = tmp_path / "out"
     script("build_urls.py", table, out, "--size", 32, "--text-encoder", t5, "--allow-private")
-    words = ["--epochs", "5", "--batch-size", "8", "--decode", "gpu"]
+    words = ["--epochs", "5", "--batch-size", "8", "--decode", "gpu", *HERE]
     (metrics,) = script("train_image_text.py", out, "--val", out, *words)
     assert metrics["scores"][-1] > 0.7
+
+
+def test_a_validation_set_that_was_built_apart_is_scored_with_the_training_classes(
+    script, tmp_path
+):
+    for side, colours in (("train", ["blue", "red"]), ("val", ["red"])):
+        for colour, n in itertools.product(colours, range(8)):
+            picture = Image.blend(photo(32, 32, n), Image.new("RGB", (32, 32), colour), 0.8)
+            put(tmp_path / f"{side}-photos/{colour}/{n}.png", picture)
+        source = raydata.ImageFolder(tmp_path / f"{side}-photos", class_depth=1)
+        raydata.build(source, tmp_path / side, size=32, workers=0)
+    words = tmp_path / "train", "--val", tmp_path / "val", "--batch-size", 8, "--lr", 0.001, *HERE
+    script("train_classifier.py", *words, "--epochs", 1)
+    (metrics,) = script("train_classifier.py", *words, "--epochs", 4)
+    assert metrics["scores"][-1] == 1 and metrics["resumed_at"]["epoch"] == 1
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address of the folder `www`."""
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path / "www")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_only_sharp_and_distinct_pictures_are_trained_on(script, served, tmp_path):
+    rows = ["url,label", f"{served}/dead.png,red"]
+    for n in range(12):
+        colour, size = ("red", "blue")[n % 2], ((256, 128), (128, 256))[n // 6]
+        picture = Image.blend(photo(*size, n), Image.new("RGB", size, colour), 0.3)
+        files = {f"{n}.png": picture.filter(ImageFilter.GaussianBlur(20 if n < 2 else 0))}
+        files |= {f"{n}-half.png": picture.reduce(2)} if n > 8 else {}
+        for name, image in files.items():
+            put(tmp_path / "www" / name, image)
+            rows.append(f"{served}/{name},{colour}")
+    table, out = put(tmp_path / "urls.csv", "\n".join(rows)), tmp_path / "out"
+    words = "--allow-private --bucket-step 8 --epochs 1 --least-sharpness 40 --batch-size 16"
+    counts, metrics = script("curate.py", out, "--val", out, "--urls", table, *words.split(), *HERE)
+    assert counts == {"urls": 16, "failed": 1, "duplicates": 3, "good": 10}
+    assert metrics["steps"] == 2  # one for the wide pictures, and one for the tall
+    copies = raydata.open_dataset(out, filter="duplicate_of is not null")
+    assert all(sample["url"].endswith("-half.png") for sample in copies)

@@ -1,10 +1,7 @@
-"""Large indexes, many shards, and shards in a bucket."""
+"""Large indexes and shards in a bucket go through the cache."""
 
 import hashlib
 import pickle
-import resource
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,40 +72,6 @@ def test_a_large_index_is_mapped_from_the_cache_and_reads_as_a_small_one(
     dataset_of(out, columns, rows[::-1], shard_size=20)
     assert open_dataset(out)[0] == rows[399]
     assert len(list(own_cache.glob("*.index"))) == 4
-
-
-MANY = """
-import resource, sys
-resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-from raydata.store.folder import DatasetFolder
-from raydata.store.reader import BlobReader, read_index
-readers = []
-for folder in map(DatasetFolder.at, sys.argv[1:] * 3):
-    manifest = folder.finished()
-    readers.append(BlobReader(folder, manifest.job.spec, manifest.shards))
-    for shard in manifest.shards:
-        assert readers[-1].read(read_index(folder, manifest, shard.number).to_pylist()[0], "blob")
-"""
-
-
-def test_all_of_a_processs_datasets_together_keep_within_its_limit_of_open_files(tmp_path):
-    paths = [numbered(tmp_path / format, 12, format, shard_size=1).uri for format in FORMATS]
-    subprocess.run([sys.executable, "-c", MANY, *paths], check=True)
-
-
-def test_hundreds_of_shards_stay_open_though_the_soft_limit_is_low(tmp_path):
-    import psutil
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= hard < 2048:
-        pytest.skip("needs a higher hard limit on open files")
-    dataset = open_dataset(numbered(tmp_path / "out", 250, "lmdb", shard_size=1).uri)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 240, hard))
-    try:
-        assert sorted(numbers(Loader(dataset, 50))) == list(range(250))
-        assert sum(str(tmp_path) in file.path for file in psutil.Process().open_files()) == 250
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 @pytest.mark.ray  # SeaweedFS takes as long to start

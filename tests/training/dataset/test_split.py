@@ -4,7 +4,7 @@ from collections import Counter
 
 import pyarrow.compute as pc
 import pytest
-from support.layouts import build, embedded, files, keys, listing, run, values
+from support.layouts import build, embedded, files, keys, run, told, values
 from support.pictures import put
 
 import raydata
@@ -56,8 +56,8 @@ def test_a_column_of_folds_is_a_split_only_when_named(flat, tmp_path):
 
 def test_a_patient_who_was_shipped_in_two_splits_is_warned_of(flat, tmp_path):
     table = put(tmp_path / "t.csv", "file,split,patient\n0,train,p\n1,test,p\n2,test,q\n")
-    (warning,) = listing(ImageFolder(flat, list=table, group_col="patient")).warnings
-    assert warning == "some groups are in several splits: 1, such as p"
+    warning = told(ImageFolder(flat, list=table, group_col="patient"))
+    assert "groups" in warning and "in several splits: 1, such as p" in warning
 
 
 def test_vocs_lists_are_splits(tmp_path):
