@@ -46,7 +46,8 @@ def _class_names(given: Any) -> list[str] | None:
         names = list(given)
         if all(isinstance(name, str | numbers.Integral) for name in names):
             return class_map(names, [])
-    raise UsageError(f"classes must be a list of names, such as train.classes, not {given!r:.60}.")
+    shown = repr(given).partition("\n")[0][:60]
+    raise UsageError(f"classes must be a list of names, such as train.classes, not {shown}.")
 
 
 @dataclass(frozen=True)

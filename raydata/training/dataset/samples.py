@@ -50,9 +50,8 @@ def warn_of_view(selection: Selection, view: View) -> None:
         cut = (widths * scale >= view.size[0] + 1) | (heights * scale >= view.size[1] + 1)
         if cut.any():
             warn_once(
-                f"size crops {cut.sum():,} pictures of {selection.readers[0].folder.uri}, and "
-                "drops the boxes outside. To evaluate on all boxes, leave size out or build "
-                "with --fit pad."
+                f"size crops {cut.sum():,} of {len(cut):,} pictures, and drops the boxes outside. "
+                "To evaluate on all boxes, leave size out or build with --fit pad."
             )
 
 

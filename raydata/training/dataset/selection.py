@@ -63,12 +63,14 @@ class Selection(LoadsOldPickles):
         own_classes = {f.uri: m.job.classes for f, m in zip(folders, manifests, strict=True)}
         self.classes, self._unlisted_classes = classes.numbering(own_classes, query.classes)
         chosen = _chosen_columns(manifests, query.columns, stored)
+        # Small columns that nobody named, such as statistics, are rarely what is trained on.
+        relied_on = [name for name, kind in chosen.items() if query.columns or kind.is_blob]
         for folder, manifest in zip(folders, manifests, strict=True):
             used = []
             if isinstance(filter, str):
                 used = condition(filter, manifest.job.columns, self._all_classes).columns
                 warn_of_gaps(folder, manifest, used)
-            warn_of_missing_values(folder.uri, manifest, [n for n in chosen if n not in used])
+            warn_of_missing_values(folder.uri, manifest, [n for n in relied_on if n not in used])
         self.columns = {n: kind.with_classes(len(self.classes)) for n, kind in chosen.items()}
         # These have one type in all the datasets.
         self.common_columns: Columns = {

@@ -68,7 +68,7 @@ def test_an_annotated_column_that_new_rows_lack_is_told_if_it_is_read(told, tmp_
 def test_boxes_that_a_fixed_crop_may_drop_are_told_and_stored_ones_do_not_move(told, tmp_path):
     put(files(tmp_path / "in", "0.jpg") / "0.txt", "0 0.05 0.5 0.1 0.5\n")
     out = build(ImageFolder(tmp_path / "in", boxes=tmp_path / "in"), tmp_path / "out", fit="none")
-    assert "size crops 1 pictures" in told(out, size=16)
+    assert "size crops 1 of 1 pictures" in told(out, size=16)
     assert not told(out, size=(20, 15)) and not told(out, size=16, augment=True)
     options = {"decode": False, "size": 16, "augment": True}
     assert "as stored, without size or augment" in told(out, **options)
