@@ -6,6 +6,7 @@ than every other number.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,22 +35,27 @@ def unified(operands: Sequence[Numbers]) -> list[Numbers]:
     kinds = {each.values.type for each in operands if each.places is None}
     places = max((each.places for each in operands if each.places is not None), default=None)
     if floats := [kind for kind in (pa.float64(), pa.float32()) if kind in kinds]:
-        return [Numbers(each.values.cast(floats[0], safe=False)) for each in operands]
+        return [Numbers(_as(each.values, floats[0])) for each in operands]
     if places is not None:
-        return [Numbers(each.values.cast(pa.float64(), safe=False), places) for each in operands]
+        return [Numbers(_as(each.values, pa.float64()), places) for each in operands]
     signed = (each.values for each in operands if pa.types.is_signed_integer(each.values.type))
     # A hash may be too large for int64.
     unsigned = pa.uint64() in kinds and all(
         isinstance(values, pa.Scalar) and (values.as_py() or 0) >= 0 for values in signed
     )
-    return [Numbers(each.values.cast(pa.uint64() if unsigned else pa.int64())) for each in operands]
+    return [Numbers(_as(each.values, pa.uint64() if unsigned else pa.int64())) for each in operands]
+
+
+def _as(values: Any, kind: pa.DataType) -> Any:
+    return values if values.type == kind else values.cast(kind, safe=pa.types.is_integer(kind))
 
 
 def has_nan(values: Any) -> bool:
     if not pa.types.is_floating(values.type):
         return False
-    is_nan = pc.is_nan(values)
-    return bool((is_nan if isinstance(is_nan, pa.Scalar) else pc.any(is_nan)).as_py())
+    if isinstance(values, pa.Scalar):
+        return math.isnan(values.as_py() or 0)
+    return pc.is_nan(values).true_count > 0
 
 
 def compared(compare: Callable[..., Any], left: Any, right: Any) -> Any:

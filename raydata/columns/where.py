@@ -81,7 +81,7 @@ class _Term:
     def is_constant(self) -> bool:
         return isinstance(self.values, pa.Scalar)
 
-    @property
+    @functools.cached_property
     def sort(self) -> str | None:
         """The sort of the values is None in a column that holds only nulls."""
         kind, types = self.values.type, pa.types
@@ -274,7 +274,9 @@ class Where:
             kind = left.values.type if left.sort == _NUMBER else None
             self._sets[id(node)] = pa.array([each.values.as_py() for each in wanted], kind)
         values, choices = left.values, self._sets[id(node)]
-        if left.sort == _NUMBER:  # adding 0 turns -0.0 into 0.0
+        if left.sort == _NUMBER and pa.types.is_floating(
+            choices.type
+        ):  # adding 0 turns -0.0 into 0.0
             zero = pa.scalar(0, choices.type)
             values = pc.add(values.cast(choices.type, safe=False), zero)
             choices = pc.add(choices, zero)

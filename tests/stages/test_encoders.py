@@ -71,6 +71,7 @@ def test_a_clip_model_scores_captions_and_a_correction_scores_only_its_row(out, 
     table = put(tmp_path / "t.json", json.dumps([{"key": "cat/0001.jpg", "caption": "fox " * 99}]))
     result = annotate(out, image_encoder=name, table=table)
     assert result["computed"] == {"image_embedding": 0, "clip_score": 1}
+    assert "saw only 77 tokens: 1, such as cat/0001.jpg" in caplog.text
     captions = list(column(out, "caption").values())
     tokens = tokenizer(captions, padding=True, truncation=True, max_length=77, return_tensors="pt")
     with torch.inference_mode():

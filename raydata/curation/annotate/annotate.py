@@ -41,8 +41,9 @@ class AnnotateResult:
         for name, cell in self.joined.not_numbers.items() if self.joined else ():
             yield f"the column {name} is text, because {cell!r:.60} is not a number"
         for stage, computed in self.stages:
+            yield from map(str, computed.ledger)
             if stage.flaw:
-                yield f"{stage.flaw}; the same command with --replace computes it rightly"
+                yield f"{stage.flaw}; the same command with --replace corrects it"
             if computed.failures:
                 failed = f"failed on some rows ({listed(computed.failures)})"
                 yield f"the stage {stage.name} {failed}, such as {computed.example}"
