@@ -80,13 +80,24 @@ def test_the_examples_run(page, built, tmp_path, monkeypatch):
     run_examples(page)
 
 
-def test_the_new_format_of_the_extending_page_works_everywhere(tmp_path):
-    """It is a module and a line, which are added to a copy of the package."""
-    module, line = blocks(PROJECT / "docs/extending.md", "py")
+def test_the_new_option_layout_and_format_of_the_extending_page_work(tmp_path):
+    """They are added to a copy of the package, as the page says."""
+    field, layout, module, line = blocks(PROJECT / "docs/extending.md", "py")
     formats = shutil.copytree(PROJECT / "raydata", tmp_path / "raydata") / "store/formats"
     (formats / "arrow.py").write_text(module)
     table = (formats / "__init__.py").read_text().replace("FORMATS = {", "FORMATS = {" + line)
     (formats / "__init__.py").write_text(table)
+    sources, after = tmp_path / "raydata/sources", "    split_col: str | None = _split_col()\n"
+    (sources / "metadata/layouts/tags.py").write_text(layout)
+    for name, old, new in (
+        ("options.py", after, f"{after}    {field}"),
+        (
+            "images.py",
+            "        boxes: storage",
+            '        tag_separator: str = ",",\n        boxes: storage',
+        ),
+    ):
+        (sources / name).write_text((sources / name).read_text().replace(old, new, 1))
 
     def run(words, status=0):
         print(words, file=copy.stdin, flush=True)
@@ -112,6 +123,12 @@ def test_the_new_format_of_the_extending_page_works_everywhere(tmp_path):
         assert "part-00009.arrow" in run("verify new", 1)
         run("images in --out new --overwrite")
         assert not list(Path("new").glob("*.arrow"))
+
+        Path("in/cat/0000.tags").write_text("black|asleep\n")
+        assert "inputs with no .tags file" in run("images in --out tagged --tag-separator |")
+        tags = [row["tags"] for row in raydata.open_dataset("tagged", decode=False)]
+        assert tags[0] == ["black", "asleep"] and not any(tags[1:])
+        assert "--tag-separator |" in run("images in --out tagged", 2)
 
 
 def test_an_editor_sees_every_public_name_with_its_signature_and_docstring():
