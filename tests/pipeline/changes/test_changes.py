@@ -1,6 +1,8 @@
 """`--overwrite`, `--append` and `--update`: the dataset follows its sources, and is never hurt."""
 
+import json
 import os
+import shlex
 import shutil
 
 import pyarrow as pa
@@ -172,6 +174,72 @@ def test_a_refusal_names_the_file_and_update_rewrites_one_shard(root, tmp_path, 
     assert rewritten(out, before) == ["part-00002.parquet"] and main(["verify", str(out)]) == 0
     assert pq.read_table(out) == pq.read_table(tmp_path / "new")
     assert main([*words, str(out)]) == 0 and "nothing to do" in capsys.readouterr().out
+
+
+def test_a_change_counts_what_it_added_rebuilt_and_removed(out, root, capsys, caplog):
+    words = [
+        "images",
+        str(root),
+        "--out",
+        str(out),
+        *shlex.split("--size 16 --shard-size 3 --workers 0"),
+    ]
+    photo_folder(root, ["ant"], 2)
+    assert main([*words, "--append"]) == 0
+    assert "2 added, 0 rebuilt, 0 removed" in capsys.readouterr().out
+    os.renames(root / "dog/0000.jpg", root / "bee/0000.jpg")
+    put(root / "cat/0000.jpg", encoded(photo(seed=7)))
+    for name in ("0001", "0002"):
+        (root / f"cat/{name}.jpg").unlink()
+    build(ImageFolder(root), out, update=True)
+    assert "1 added, 1 rebuilt, 3 removed" in caplog.text
+
+
+def test_the_ledger_stays_true_of_all_the_sources(root, tmp_path):
+    def empty_folders(*sources, **options):
+        ledger = build(ImageFolder(*sources), tmp_path / "out", **options)["ledger"]
+        return sum(each["count"] for each in ledger if each["kind"] == "empty_class_folders")
+
+    more = photo_folder(tmp_path / "more", ["ant"], 1)
+    (root / "eel").mkdir(), (more / "fox").mkdir()
+    assert empty_folders(root) == 1
+    assert empty_folders(more, append=True) == 2 == empty_folders(more, append=True)
+    (tmp_path / "out/part-00000.parquet").unlink()
+    assert main(["verify", str(tmp_path / "out"), "--repair", "--workers", "0"]) == 0
+    assert empty_folders(root, more) == 2
+    (root / "eel").rmdir()  # which changes no input
+    assert empty_folders(root, more, update=True) == 1
+
+
+def test_an_option_that_a_job_lacks_counts_as_its_default(out, root):
+    stored = manifest(out)
+    del stored["options"]["no_upscale"], stored["options"]["group_col"]
+    put(out / "__raydata/manifest.json", json.dumps(stored))
+    assert build(ImageFolder(root), out)["rows"] == 12
+    with pytest.raises(RaydataError, match="with no_upscale False, not True"):
+        build(ImageFolder(root), out, no_upscale=True)
+
+
+def test_a_transform_with_a_version_resumes_whatever_it_has_cached(root, tmp_path):
+    seen = []
+
+    def caching(sample):
+        seen.append(sample["key"])
+        return 1 / 0 if len(seen) == 5 else sample
+
+    def attempt(out, **options):
+        return build(ImageFolder(root), tmp_path / out, transform=caching, **options)
+
+    with pytest.raises(Exception, match="division"):
+        attempt("a", version="1")
+    assert attempt("a", version="1")["rows"] == 12 and len(seen) == 5 + 9
+    with pytest.raises(RaydataError, match="caching version 1, not .*caching version 2; use"):
+        attempt("a", version="2")
+    attempt("b")
+    with pytest.raises(RaydataError, match="a value that it uses differs.* needs a version"):
+        attempt("b")
+    with pytest.raises(RaydataError, match="version is that of a transform"):
+        build(ImageFolder(root), tmp_path / "c", version="1")
 
 
 def test_update_keeps_labels_when_classes_come_and_go(out, root):

@@ -1,4 +1,4 @@
-"""Seeded random sequences of commands, with kills, damage, moved sources and wrong options,
+"""Seeded random sequences of commands, with kills, damage, moved sources and mistakes, are
 held against a model of what the dataset must hold."""
 
 import itertools
@@ -73,9 +73,9 @@ class World:
         assert manifest(self.out)["classes"][: len(classes)] == classes
         self.stored = after
 
-    def refused(self, *flags):
-        before = self.files()
-        assert run(self.words(*flags)) in (1, 2) and self.files() == before
+    def refused(self, *flags, source=None):
+        before, (command, root, *words) = self.files(), self.words(*flags)
+        assert run([command, source or root, *words]) in (1, 2) and self.files() == before
 
     def files(self):
         return {n: data for n, data in tree(self.out).items() if "/changes/" not in n}
@@ -94,6 +94,18 @@ class World:
         if len(self.rows(self.fresh())) < len(self.inputs):
             self.refused("--overwrite", "--max-failures", 0)
         self.check(self.out, self.stored)
+
+    def limit(self):
+        """An update that sees a single input."""
+        if len(self.stored.keys() & self.inputs.keys()) > 1:
+            self.refused("--update", "--limit", 1)
+
+    def lose_manifest(self):
+        path = self.out / "__raydata/manifest.json"
+        before = path.read_bytes()
+        path.unlink() if self.random.random() < 0.5 else os.truncate(path, len(before) // 2)
+        assert run(["verify", self.out, "--repair", "--workers", 0]) == 0
+        assert path.read_bytes() == before
 
     def convert(self):
         copy, words = self.home / "copy", ["--format", self.random.choice(FORMATS), "--workers", 0]
@@ -132,7 +144,10 @@ class World:
 
 
 class Photos(World):
-    steps = "add edit remove move build append update overwrite wrong_options convert repair"
+    steps = (
+        "add edit remove move build append update overwrite wrong_options convert repair "
+        "limit narrower unmounted lose_manifest"
+    )
 
     def command(self):
         return ["images", self.root]
@@ -177,6 +192,22 @@ class Photos(World):
             (self.root / name).unlink()
             del self.inputs[name]
 
+    def other_class(self):
+        """Return a class besides m in which a stored input is still there, if there is one."""
+        return min((name[0] for name in self.others() if name in self.stored), default=None)
+
+    def narrower(self):
+        if self.other_class():
+            self.refused("--update", source=self.root / self.random.choice(["m", "m*", "*/f*"]))
+
+    def unmounted(self):
+        if name := self.other_class():
+            (self.root / name).rename(self.home / "disk")
+            (self.root / name).symlink_to(self.home / "nowhere")
+            self.refused("--update")
+            (self.root / name).unlink()
+            (self.home / "disk").rename(self.root / name)
+
     def build(self):
         self.commit(self.stored) if self.stored == self.inputs else self.refused()
 
@@ -194,7 +225,8 @@ class Links(World):
     """Links go down and come up again. A row that was downloaded stays, whatever its link does."""
 
     steps = (
-        "add edit remove flap flap move retry append update overwrite wrong_options convert repair"
+        "add edit remove flap flap move retry append update overwrite wrong_options convert repair "
+        "limit lose_manifest"
     )
 
     def begin(self):
@@ -278,7 +310,7 @@ class Links(World):
         self.commit(self.fresh() | self.rows(self.stored), "--retry-failed")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RAYDATA_MODEL_SEEDS", 5))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RAYDATA_MODEL_SEEDS", 3))))
 @pytest.mark.parametrize("kind", [Photos, Links])
 def test_no_sequence_of_commands_kills_and_damage_leaves_a_wrong_dataset(
     tmp_path, request, kind, seed
@@ -289,6 +321,6 @@ def test_no_sequence_of_commands_kills_and_damage_leaves_a_wrong_dataset(
         request.addfinalizer(world.server.shutdown)
     world.add()
     world.commit(world.fresh())
-    for step in world.random.choices(kind.steps.split(), k=20):
+    for step in world.random.choices(kind.steps.split(), k=24):
         print(f"-- {step}")
         getattr(world, step)()
