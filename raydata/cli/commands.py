@@ -1,4 +1,4 @@
-"""What each command does. Results go to standard output."""
+"""These functions carry out the commands. Results go to standard output."""
 
 import inspect
 import json
@@ -86,7 +86,7 @@ def _print_summary(
 
 
 def _examples(folder: DatasetFolder, manifest: Manifest) -> list[str]:
-    """One failure for each reason, since its message often says what to do."""
+    """Return one failure for each reason, since its message often says what to do."""
     found = folder.failure_examples(manifest, 1)
     return [escaped(f"  {r}, such as {f['key']}: {f['message']}") for r, (f,) in found.items()][:12]
 

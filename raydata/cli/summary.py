@@ -18,7 +18,7 @@ def _listed(items: list[str], most: int) -> str:
 
 
 def _examples(census: Census, most: int) -> str:
-    """Of many classes, the largest and the smallest."""
+    """List the classes by size, or of many classes, the largest and the smallest."""
     ranked = sorted(census.classes.items(), key=lambda item: -item[1])
     texts = [f"{count:,} of {name}" for name, count in ranked]
     if len(texts) > most:

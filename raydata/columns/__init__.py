@@ -1,4 +1,4 @@
-"""Column types. Each knows how it is stored, decoded, moved by a window, batched and shown.
+"""Each column type knows how it is stored, decoded, moved by a window, batched and shown.
 
 A new type is a module here and a line in `registry.TYPES`.
 """

@@ -1,4 +1,4 @@
-"""The interface of a column type.
+"""This module defines the interface of a column type.
 
 A *row* maps each column to its stored form. That is `bytes` or None for a *blob*, which readers
 fetch from the shard, and a Python value for a *small* column, which they take from the index.
@@ -24,7 +24,7 @@ Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 
 
 class Batching(enum.Enum):
-    """What becomes of arrays in a batch."""
+    """This says what becomes of arrays in a batch."""
 
     STACK = enum.auto()  # they must have one shape
     STACK_OR_LIST = enum.auto()
@@ -34,7 +34,8 @@ class Batching(enum.Enum):
 
 @dataclass(frozen=True)
 class Viewport:
-    """Which part of a row is wanted. All of its pictures are seen through the same window."""
+    """A viewport says which part of a row is wanted. All of its pictures are seen through the same
+    window."""
 
     window: Callable[[Size], Window] = whole
     frames: Callable[[int], Sequence[int]] = range  # given a clip's length
@@ -58,22 +59,22 @@ class ColumnType(ABC):
 
     @property
     def companions(self) -> dict[str, pa.DataType]:
-        """The small columns of its row without which a value cannot be decoded."""
+        """These are the small columns of its row without which a value cannot be decoded."""
         return {}
 
     @property
     def index_columns(self) -> list[str]:
-        """The small columns that it uses if they are there, its companions among them."""
+        """These are the small columns that it uses if they are there, its companions among them."""
         return list(self.companions)
 
     @property
     def internal_columns(self) -> list[str]:
-        """Those that mean nothing once it is decoded."""
+        """These are the small columns that mean nothing once it is decoded."""
         return []
 
     @property
     def blank(self) -> Any:
-        """Stands for a null in a training sample, since torch cannot batch None."""
+        """This value stands for a null in a training sample, since torch cannot batch None."""
         return None
 
     @property
@@ -82,30 +83,32 @@ class ColumnType(ABC):
 
     @abstractmethod
     def store(self, value: Any) -> Any:
-        """The stored form of what a user's code returned. Raises UsageError if it does not fit."""
+        """Return the stored form of what a user's code returned. Raises UsageError if it does not
+        fit."""
 
     def store_cells(self, name: str, value: Any) -> Row:
-        """The stored form under `name`, with the companions that describe it."""
+        """Return the stored form under `name`, with the companions that describe it."""
         return {name: self.store(value)}
 
     def load(self, stored: Any, row: Row) -> Any:
-        """What a stage sees. A null stays None."""
+        """Return what a stage sees. A null stays None."""
         return None if stored is None else self.decode(stored, row, Viewport())
 
     def decode(self, stored: Any, row: Row, viewport: Viewport) -> Any:
-        """A value that is not null, moved by the viewport's window. Raises BadInput."""
+        """Return a value that is not null, moved by the viewport's window. Raises BadInput."""
         return stored
 
     def for_training(self, name: str, rows: list[Row], viewports: list[Viewport]) -> list[Row]:
-        """For rows in which the blob `name` is not null, the cells that it gives their samples."""
+        """Return the cells that the blob `name` gives each sample. It is null in none of the
+        rows."""
         pairs = zip(rows, viewports, strict=True)
         return [{name: self.decode(row[name], row, viewport)} for row, viewport in pairs]
 
     def for_batch(
         self, name: str, rows: list[Row], viewports: list[Viewport], allocate: Allocate
     ) -> Row | None:
-        """What `for_training` gives, as columns, with `name` decoded straight into one array.
-        The viewports have one `size`. None leaves the work to `for_training`."""
+        """Return what `for_training` gives, as columns, with `name` decoded straight into one
+        array. The viewports have one `size`. None leaves the work to `for_training`."""
         return None
 
     def with_classes(self, count: int) -> Self:
@@ -113,29 +116,31 @@ class ColumnType(ABC):
         return self
 
     def relabelled(self, column: pa.ChunkedArray, labels: pa.Array) -> pa.ChunkedArray | pa.Array:
-        """A small column, once each of its dataset's classes has got the label in `labels`."""
+        """Return a small column, once each of its dataset's classes has got the label in
+        `labels`."""
         return column
 
     def for_sample(self, stored: Any) -> Any:
-        """What a training sample holds for a small value, which may be null."""
+        """Return what a training sample holds for a small value, which may be null."""
         return self.blank if stored is None else stored
 
     def shown(
         self, stored: bytes, row: Row, viewport: Viewport, panels: list[np.ndarray]
     ) -> list[np.ndarray]:
-        """The RGB pictures that show a row, given those of the columns before this one."""
+        """Return the RGB pictures that show a row, given those of the columns before this one."""
         return panels
 
     def as_array(self, stored: bytes, row: Row) -> np.ndarray | None:
-        """A view of a blob that holds an array's bare values, or None if it is a file."""
+        """Return a view of a blob that holds an array's bare values, or None if it is a file."""
         return None
 
     def extension(self, stored: bytes) -> str:
-        """For a file that holds this blob."""
+        """Return the extension of a file that holds this blob."""
         return "bin"
 
     def sidecar(self, stored: Any) -> tuple[str, bytes] | None:
-        """The extension and content of the file in which other tools look for a small value."""
+        """Return the extension and content of the file in which other tools look for a small
+        value."""
         return None
 
     def to_arrow(self, stored: list[Any]) -> pa.Array:
@@ -145,7 +150,7 @@ class ColumnType(ABC):
         return array.to_pylist()
 
     def to_json(self) -> dict[str, Any]:
-        """All but the Arrow type, which the manifest's schema holds."""
+        """Return all but the Arrow type, which the manifest's schema holds."""
         names = [field.name for field in dataclasses.fields(self) if field.name != "arrow_type"]
         return {"type": self.name, **{name: getattr(self, name) for name in names}}
 
@@ -163,13 +168,13 @@ def schema_of(columns: Columns) -> pa.Schema:
 
 
 def first_of(columns: Mapping[str, ColumnType], *types: type[ColumnType]) -> str | None:
-    """The first column of the first of these types that there is one of."""
+    """Return the first column of the first of these types that there is one of."""
     found = (name for t in types for name, kind in columns.items() if isinstance(kind, t))
     return next(found, None)
 
 
 def described(value: Any) -> str:
-    """A value that does not fit, for a message."""
+    """Describe a value that does not fit, for a message."""
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {value.shape}"
     return f"{value!r:.60}"

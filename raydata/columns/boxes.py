@@ -1,4 +1,4 @@
-"""The boxes around a picture's objects, and what is known of each."""
+"""These types hold the boxes around a picture's objects, and what is known of each."""
 
 import colorsys
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _LINE = 2  # pixels
 
 @dataclass(frozen=True)
 class BoxLabels(ClassList):
-    """The class of each box."""
+    """This type holds the class of each box."""
 
     name = "box_labels"
 
@@ -32,7 +32,7 @@ class BoxLabels(ClassList):
 
 @dataclass(frozen=True)
 class BoxFlags(Value):
-    """A yes or no for each box."""
+    """This type holds a yes or no for each box."""
 
     name = "box_flags"
     arrow_type: pa.DataType = pa.list_(pa.bool_())
@@ -44,7 +44,8 @@ class BoxFlags(Value):
 
 @dataclass(frozen=True)
 class Boxes(Tensor):
-    """Float32 (N, 4): x1, y1, x2, y2 in the stored picture, whose size is in `width` and `height`.
+    """Boxes are float32 (N, 4): x1, y1, x2, y2 in the stored picture, whose size is in `width` and
+    `height`.
 
     A window cuts them to itself, and drops those outside it from the PER_BOX columns too.
     """
@@ -89,7 +90,7 @@ class Boxes(Tensor):
     def shown(
         self, stored: bytes, row: Row, viewport: Viewport, panels: list[np.ndarray]
     ) -> list[np.ndarray]:
-        """Outlines on the row's first picture, in a colour for each class."""
+        """Draw outlines on the row's first picture, in a colour for each class."""
         if not panels:
             return panels
         cells, picture = self._cells(BOXES, stored, row, viewport), panels[0].copy()

@@ -1,4 +1,4 @@
-"""Frames of one size, each stored like an image, end to end."""
+"""A clip is frames of one size, each stored like an image, end to end."""
 
 import functools
 import itertools
@@ -19,7 +19,8 @@ from raydata.media.pixels import CHANNELS, packed
 
 @dataclass(frozen=True)
 class Clip(Picture):
-    """Loads as uint8 (T, H, W, C). The column `frame_bytes` holds the length of each frame."""
+    """A clip loads as uint8 (T, H, W, C). The column `frame_bytes` holds the length of each
+    frame."""
 
     name = "clip"
     cost = 16
@@ -83,7 +84,7 @@ class Clip(Picture):
         return len(row[self.frame_bytes] if raw is None else raw)
 
     def _frames(self, stored: bytes, row: Row, viewport: Viewport) -> list[Stored]:
-        """The files, or the raw pixels, of the frames that the viewport chooses."""
+        """Return the files, or the raw pixels, of the frames that the viewport chooses."""
         chosen = viewport.frames(self._count(stored, row))
         if (raw := self.as_array(stored, row)) is not None:
             return [raw[at] for at in chosen]
@@ -95,7 +96,7 @@ class Clip(Picture):
         return np.stack([packed(rendered(frame, viewport, self.mode)) for frame in frames])
 
     def for_training(self, name: str, rows: list[Row], viewports: list[Viewport]) -> list[Row]:
-        """Each as (C, T, H, W), with the timestamps of those frames."""
+        """Give each clip as (C, T, H, W), with the timestamps of those frames."""
         samples = []
         for row, viewport in zip(rows, viewports, strict=True):
             cells = {name: self._planar(row[name], row, viewport)}

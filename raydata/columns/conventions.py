@@ -1,4 +1,5 @@
-"""What the names of raydata's own columns mean, where a name is all there is to go by."""
+"""This module says what the names of raydata's own columns mean, where a name is all there is to go
+by."""
 
 import pyarrow as pa
 
@@ -30,19 +31,20 @@ USUAL_COLUMNS: Columns = {
 
 
 def value_named(name: str, arrow_type: pa.DataType) -> Value:
-    """A small column, which by its name may be the key, the label or the caption."""
+    """Return a small column, which by its name may be the key, the label or the caption."""
     usual = USUAL_COLUMNS.get(name)
     return type(usual)(arrow_type) if isinstance(usual, Value) else Value(arrow_type)
 
 
 def origin_column(columns: Columns) -> str:
-    """Names the file that a row came from. Train and val are split by it, so it must not change."""
+    """Name the column that says which file a row came from. Train and val are split by it, so
+    it must not change."""
     small = [name for name, kind in columns.items() if not kind.is_blob]
     return next(name for name in ("source", "url", KEY) if name in small)
 
 
 def padding_mask_column(name: str) -> str:
-    """Tells a batch's values from their padding."""
+    """Name the column that tells a batch's values from their padding."""
     return "text_mask" if name == TEXT_EMBEDDING else f"{name}_mask"
 
 

@@ -1,4 +1,4 @@
-"""Frames of one size as an MP4 file."""
+"""An H.264 clip holds frames of one size as an MP4 file."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ def _opened(stored: bytes) -> "Mp4":
 
 @dataclass(frozen=True)
 class H264Clip(Clip):
-    """Loads as uint8 (T, H, W, C). The file says all that it takes to decode it."""
+    """An H.264 clip loads as uint8 (T, H, W, C). The file says all that it takes to decode it."""
 
     name = "h264_clip"
 
@@ -37,7 +37,7 @@ class H264Clip(Clip):
 
     @staticmethod
     def recognises(data: bytes) -> bool:
-        """Whether these bytes are an MP4 file with the comment that raydata gives its own."""
+        """Say whether these bytes are an MP4 file with the comment that raydata gives its own."""
         return data[4:8] == b"ftyp" and b"raydata " in data.partition(b"mdat")[0]
 
     @property
@@ -111,7 +111,7 @@ class H264Clip(Clip):
 
 
 def _plain_crop(window: Window) -> tuple[slice, slice] | None:
-    """The rows and columns that a window takes, if it scales and pads nothing."""
+    """Return the rows and columns that a window takes, if it scales and pads nothing."""
     left, top = round(window.box[0]), round(window.box[1])
     right, bottom = left + window.size[0], top + window.size[1]
     if window.canvas or window.box != (left, top, right, bottom):

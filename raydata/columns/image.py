@@ -1,4 +1,4 @@
-"""A still picture."""
+"""An image column holds a still picture."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,8 @@ _AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Image(Picture):
-    """Loads as uint8 (H, W, C). Pixels that a user's code returns are stored without loss."""
+    """An image loads as uint8 (H, W, C). Pixels that a user's code returns are stored without
+    loss."""
 
     name = "image"
     mode: str = "RGB"
@@ -58,7 +59,7 @@ class Image(Picture):
         return ordinary(pixels.packed(self.decode(stored, row, Viewport())))
 
     def for_training(self, name: str, rows: list[Row], viewports: list[Viewport]) -> list[Row]:
-        """Each as (C, H, W)."""
+        """Give each image as (C, H, W)."""
         size, affine = viewports[0].size, viewports[0].affine
         if size is None:
             decoded = super().for_training(name, rows, viewports)

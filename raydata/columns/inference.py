@@ -1,4 +1,5 @@
-"""The types of columns that come with only an Arrow type, or that and a name."""
+"""These functions infer the types of columns that come with only an Arrow type, or that and a
+name."""
 
 import pyarrow as pa
 
@@ -11,14 +12,14 @@ from raydata.columns.value import Value
 
 
 def for_arrow_type(arrow_type: pa.DataType) -> ColumnType:
-    """The type of a column that a user declares."""
+    """Return the type of a column that a user declares."""
     if arrow_type == pa.binary():
         return Bytes()
     return Tensor(arrow_type) if tensor_layout(arrow_type) else Value(arrow_type)
 
 
 def for_field(field: pa.Field, *, tensors: bool = True, raw: bool = False) -> ColumnType:
-    """As `for_arrow_type`, but `key`, `label`, `caption` and `mask` mean what they do in
+    """Do as `for_arrow_type`, except that `key`, `label`, `caption` and `mask` mean what they do in
     raydata's own datasets. `raw` says how the dataset's pictures are stored.
 
     Columns carried over from a table take `tensors=False`: their lists may hold nulls.

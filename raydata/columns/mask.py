@@ -1,4 +1,4 @@
-"""A class index for each pixel."""
+"""A mask holds a class index for each pixel."""
 
 import colorsys
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _PALETTE = np.array([colorsys.hsv_to_rgb(n * 0.381966 % 1, 0.9, 255) for n in ra
 
 @dataclass(frozen=True)
 class Mask(Picture):
-    """A grey PNG, or raw values, of 8 or 16 bits. Loads as uint8 or uint16 (H, W)."""
+    """A mask is a grey PNG, or raw values, of 8 or 16 bits. It loads as uint8 or uint16 (H, W)."""
 
     name = "mask"
     is_overlay = True
@@ -62,7 +62,8 @@ class Mask(Picture):
     def shown(
         self, stored: bytes, row: Row, viewport: Viewport, panels: list[np.ndarray]
     ) -> list[np.ndarray]:
-        """Tints the row's first picture, or stands alone if it does not fit that."""
+        """Tint the row's first picture with the mask, which stands alone if it does not fit
+        that."""
         classes = self.decode(stored, row, viewport)
         colours, marked = _PALETTE[classes.astype(np.uint8)], (classes > 0)[..., None]
         if not panels or panels[0].shape != colours.shape:

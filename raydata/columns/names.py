@@ -1,4 +1,4 @@
-"""Labels as people read them."""
+"""These functions show labels as people read them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +10,15 @@ from raydata.core.records import Row
 
 
 def class_name(classes: Sequence[str], label: Any) -> str | None:
-    """A label outside the classes stands for itself."""
+    """Name a class. A label outside the classes stands for itself."""
     if isinstance(label, int) and 0 <= label < len(classes):
         return classes[label]
     return None if label is None else str(label)
 
 
 def label_text(columns: Columns, classes: Sequence[str], row: Row) -> str | None:
-    """A row's class, its several classes or those of its boxes, or its number."""
+    """Return the text of a row's class, its several classes or those of its boxes, or its
+    number."""
     name = first_of(columns, ClassList, Label, Number)
     if name is None or (label := row.get(name)) is None:
         return None

@@ -1,4 +1,4 @@
-"""Bytes that raydata keeps and does not look into."""
+"""These types hold bytes that raydata keeps and does not look into."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ from raydata.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Binary(ColumnType):
-    """What the types that are Arrow's `binary` share."""
+    """This is the base of the types that Arrow stores as `binary`."""
 
     arrow_type: ClassVar[pa.DataType] = pa.binary()
 

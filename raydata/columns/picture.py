@@ -29,7 +29,8 @@ class Encoding(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Picture(Binary):
-    """A file, or with `raw`, bare values whose size is in the columns `width` and `height`."""
+    """A picture is a file, or with `raw`, bare values whose size is in the columns `width` and
+    `height`."""
 
     is_encoded = True
     array_dtype: ClassVar[type] = np.uint8  # holds any of its values in a batch
@@ -68,14 +69,14 @@ class Picture(Binary):
 
     @abstractmethod
     def fits(self, length: int, row: Row) -> bool:
-        """Whether a blob of this length agrees with its companions in `row`."""
+        """Say whether a blob of this length agrees with its companions in `row`."""
 
     @abstractmethod
     def array_shape(self, size: Size, frames: int) -> tuple[int, ...]:
-        """Of what `load` gives for a picture of this size."""
+        """Return the shape of what `load` gives for a picture of this size."""
 
     def area(self, row: Row) -> int:
-        """In pixels, or 0 if the row does not say."""
+        """Return the picture's area in pixels, or 0 if the row does not say."""
         height, width = row.get(self.height), row.get(self.width)
         return height * width if isinstance(height, int) and isinstance(width, int) else 0
 
@@ -96,7 +97,7 @@ def check_mode(mode: str) -> None:
 
 
 def checked_pixels(value: Any, mode: str) -> np.ndarray:
-    """What a user's code gave for a picture, as a uint8 (H, W, C) array."""
+    """Return what a user's code gave for a picture, as a uint8 (H, W, C) array."""
     pixels, channels = np.asarray(value), CHANNELS[mode]
     if pixels.ndim == 2 and channels == 1:
         pixels = pixels[..., None]
@@ -109,5 +110,5 @@ def checked_pixels(value: Any, mode: str) -> np.ndarray:
 
 
 def ordinary(pixels: np.ndarray) -> np.ndarray:
-    """Contiguous and writable, as a user's code expects an array to be."""
+    """Make an array contiguous and writable, as a user's code expects an array to be."""
     return np.require(pixels, requirements=["C", "W"])

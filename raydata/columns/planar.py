@@ -1,4 +1,5 @@
-"""Pictures as training wants them: channels first, contiguous, and normalised if asked."""
+"""These functions give pictures as training wants them: channels first, contiguous, and normalised
+if asked."""
 
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ Stored = bytes | np.ndarray  # a file, or raw (H, W, C) pixels
 
 
 def rendered(picture: Stored, viewport: Viewport, mode: str) -> np.ndarray:
-    """One picture seen through the viewport, as (H, W, C)."""
+    """Return one picture seen through the viewport, as (H, W, C)."""
     if isinstance(picture, bytes):
         return image.decode(picture, viewport.window, mode, checked=True).pixels
     size = picture.shape[1], picture.shape[0]
@@ -37,7 +38,7 @@ def put(frame: np.ndarray, out: np.ndarray, affine: Affine | None) -> None:
 
 
 def planar(frames: Sequence[np.ndarray], affine: Affine | None) -> np.ndarray:
-    """(H, W, C) frames as one (C, T, H, W) array."""
+    """Return (H, W, C) frames as one (C, T, H, W) array."""
     height, width, channels = frames[0].shape
     out = empty((channels, len(frames), height, width), affine)
     for at, frame in enumerate(frames):

@@ -1,4 +1,4 @@
-"""Every column type, by the name that manifests give it."""
+"""The registry has every column type, by the name that manifests give it."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Small columns that say what a row is to be trained on, or with which others it belongs."""
+"""These small columns say what a row is to be trained on, or with which others it belongs."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from raydata.columns.value import Value
 
 @dataclass(frozen=True)
 class SplitName(Value):
-    """The split that a row was shipped in."""
+    """This column holds the split that a row was shipped in."""
 
     name = "split"
     arrow_type: pa.DataType = pa.string()
@@ -27,7 +27,8 @@ class Group(Value):
 
 @dataclass(frozen=True)
 class PerceptualHash(Value):
-    """raydata's own, in hexadecimal. Another program's hashes cannot be compared with it."""
+    """This column holds raydata's own hash, in hexadecimal. Another program's hashes cannot be
+    compared with it."""
 
     name = "phash"
     arrow_type: pa.DataType = pa.string()
@@ -35,7 +36,8 @@ class PerceptualHash(Value):
 
 @dataclass(frozen=True)
 class DuplicateOf(Value):
-    """The key of the row that is kept in this one's place. A kept row has null."""
+    """This column holds the key of the row that is kept in this one's place. A kept row has
+    null."""
 
     name = "duplicate_of"
     arrow_type: pa.DataType = pa.string()
@@ -43,7 +45,7 @@ class DuplicateOf(Value):
 
 @dataclass(frozen=True)
 class DuplicateIn(Value):
-    """The dataset that has that key, or null if it is this one."""
+    """This column names the dataset that has that key, or null if it is this one."""
 
     name = "duplicate_in"
     arrow_type: pa.DataType = pa.string()
@@ -51,8 +53,8 @@ class DuplicateIn(Value):
 
 @dataclass(frozen=True)
 class DuplicateGroup(Value):
-    """The group whose side of a hashed split a row's own group takes, since duplicates link the
-    two. Null where no duplicate is involved."""
+    """This column names the group whose side of a hashed split a row's own group takes, since
+    duplicates link the two. Null where no duplicate is involved."""
 
     name = "duplicate_group"
     arrow_type: pa.DataType = pa.string()
@@ -60,7 +62,7 @@ class DuplicateGroup(Value):
 
 @dataclass(frozen=True)
 class Number(Value):
-    """A label that is a target in itself, and no index into the classes."""
+    """This label is a target in itself, and no index into the classes."""
 
     name = "number"
     arrow_type: pa.DataType = pa.float64()
@@ -72,7 +74,8 @@ class Number(Value):
 
 @dataclass(frozen=True)
 class ClassList(Value):
-    """Indices into the dataset's classes, which a mixture of datasets renumbers."""
+    """A class list holds indices into the dataset's classes, which a mixture of datasets
+    renumbers."""
 
     arrow_type: pa.DataType = pa.list_(pa.int64())
 
@@ -84,8 +87,8 @@ class ClassList(Value):
 
 @dataclass(frozen=True)
 class LabelSet(ClassList):
-    """Several classes for each row. A training sample has a 1 or a 0 for every class, or -1
-    throughout if the row has no label at all."""
+    """A label set has several classes for each row. A training sample has a 1 or a 0 for every
+    class, or -1 throughout if the row has no label at all."""
 
     name = "labels"
     has_sample_form = True

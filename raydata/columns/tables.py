@@ -1,4 +1,4 @@
-"""Rows in their stored form to Arrow, and back."""
+"""These functions turn rows in their stored form to Arrow, and back."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,7 @@ def rows_to_table(rows: Sequence[Row], columns: Columns) -> pa.Table:
 
 
 def table_to_rows(table: pa.Table, columns: Columns) -> Iterator[Row]:
-    """A few rows are copied out at a time."""
+    """Yield the rows. A few rows are copied out at a time."""
     for batch in table.to_batches(16):
         values = [kind.from_arrow(batch[name]) for name, kind in columns.items()]
         for cells in zip(*values, strict=True):

@@ -1,4 +1,4 @@
-"""Pictures that a model is to make from a row's image."""
+"""Targets are pictures that a model is to make from a row's image."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +20,7 @@ _NEAR, _FAR = np.array([255, 230, 120]), np.array([30, 20, 110])
 
 @dataclass(frozen=True, kw_only=True)
 class TargetImage(Image):
-    """An image that shows what the row's main one does, perhaps on another scale. It is seen
+    """A target image shows what the row's main one does, perhaps on another scale. It is seen
     through that one's window, and keeps the scale."""
 
     name = "target_image"
@@ -50,7 +50,8 @@ class TargetImage(Image):
 
 @dataclass(frozen=True)
 class Depth(Picture):
-    """A float32 TIFF, or raw values. Loads as float32 (H, W), with NaN for padding."""
+    """A depth map is a float32 TIFF, or raw values. It loads as float32 (H, W), with NaN for
+    padding."""
 
     name = "depth"
     array_dtype = np.float32
@@ -82,7 +83,8 @@ class Depth(Picture):
     def shown(
         self, stored: bytes, row: Row, viewport: Viewport, panels: list[np.ndarray]
     ) -> list[np.ndarray]:
-        """From light for the least value to dark for the greatest, and black for none."""
+        """Shade the map from light for the least value to dark for the greatest, and black for
+        none."""
         values = self.decode(stored, row, viewport).astype(np.float64)
         known, picture = np.isfinite(values), np.zeros((*values.shape, 3), np.uint8)
         if known.any():

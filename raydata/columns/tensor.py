@@ -1,4 +1,4 @@
-"""An array of numbers, such as an embedding."""
+"""A tensor is an array of numbers, such as an embedding."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Shape = tuple[int | None, ...]  # only the first axis may be None, and vary from
 
 
 def tensor_layout(kind: pa.DataType) -> tuple[pa.DataType, Shape] | None:
-    """The type of the numbers and their shape, or None if `kind` is not that of a tensor."""
+    """Return the type of the numbers and their shape, or None if `kind` is not that of a tensor."""
     shape: list[int | None] = []
     if isinstance(kind, pa.FixedShapeTensorType):
         if kind.permutation and kind.permutation != sorted(kind.permutation):
@@ -34,8 +34,8 @@ def tensor_layout(kind: pa.DataType) -> tuple[pa.DataType, Shape] | None:
 
 @dataclass(frozen=True)
 class Tensor(ColumnType):
-    """Stored as its little-endian values. In Arrow it is fixed-size lists, perhaps under one
-    list of any length, or a `fixed_shape_tensor`."""
+    """A tensor is stored as its little-endian values. In Arrow it is fixed-size lists, perhaps
+    under one list of any length, or a `fixed_shape_tensor`."""
 
     name = "tensor"
     arrow_type: pa.DataType = pa.null()
@@ -46,7 +46,8 @@ class Tensor(ColumnType):
 
     @classmethod
     def of(cls, dtype: Any, shape: Sequence[int | None]) -> Self:
-        """From a NumPy dtype and a shape, as in `Tensor.of("float32", (None, 512))`."""
+        """Make the type from a NumPy dtype and a shape, as in `Tensor.of("float32", (None,
+        512))`."""
         kind = pa.from_numpy_dtype(np.dtype(dtype))
         for length in reversed(shape):
             kind = pa.list_(kind) if length is None else pa.list_(kind, length)
@@ -74,7 +75,7 @@ class Tensor(ColumnType):
 
     @cached_property
     def _step(self) -> int:
-        """The bytes of a value, or of one place on its variable axis."""
+        """Count the bytes of a value, or of one place on its variable axis."""
         return self.dtype.itemsize * math.prod(filter(None, self.shape))
 
     def takes(self, shape: tuple[int, ...]) -> bool:

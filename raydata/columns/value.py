@@ -1,4 +1,4 @@
-"""Small columns: plain values, and those that readers and other tools give a meaning."""
+"""Small columns hold plain values, or values to which readers and other tools give a meaning."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from raydata.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Value(ColumnType):
-    """Whatever Arrow can hold. It is kept in the index too, so filters can use it."""
+    """A value is whatever Arrow can hold. It is kept in the index too, so filters can use it."""
 
     name = "value"
     is_blob = False
@@ -38,7 +38,7 @@ class Value(ColumnType):
 
 @dataclass(frozen=True)
 class Key(Value):
-    """A row's unique name."""
+    """A key is a row's unique name."""
 
     name = "key"
     arrow_type: pa.DataType = pa.string()
@@ -46,7 +46,7 @@ class Key(Value):
 
 @dataclass(frozen=True)
 class Label(Value):
-    """An index into the dataset's classes."""
+    """A label is an index into the dataset's classes."""
 
     name = "label"
     arrow_type: pa.DataType = pa.int64()
@@ -64,7 +64,7 @@ class Label(Value):
 
 @dataclass(frozen=True)
 class Caption(Value):
-    """The text that goes with a row's picture."""
+    """A caption is the text that goes with a row's picture."""
 
     name = "caption"
     arrow_type: pa.DataType = pa.string()

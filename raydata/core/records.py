@@ -1,4 +1,4 @@
-"""The records that pass between layers: a reference to an input, its rows, or its failure."""
+"""These records pass between layers: a reference to an input, its rows, or its failure."""
 
 import os
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ GIVEN_BY = "__given_by"  # the detail that names the file from which an input ha
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A place in a file that holds many inputs. Plans store it as text."""
+    """A member is a place in a file that holds many inputs. Plans store it as text."""
 
     container: str  # range (of a tar), zip, lmdb or parquet
     position: str  # a byte offset, a member's number, a key in hex or a row's number
@@ -27,7 +27,7 @@ class Member:
 
 
 class File(NamedTuple):
-    """Where some bytes are, and their size and time when they were listed."""
+    """A file says where some bytes are, and their size and time when they were listed."""
 
     source: str  # a path or a URL
     size: int | None = None
@@ -48,7 +48,7 @@ class File(NamedTuple):
 
 @dataclass(slots=True)
 class Reference:
-    """One input, before anything of it is read."""
+    """A reference describes one input, before anything of it is read."""
 
     key: str
     file: File
@@ -57,7 +57,7 @@ class Reference:
     problem: BadInput | None = None  # if the listing already shows that it cannot work
 
     def companion(self, name: str) -> File | None:
-        """A second file that belongs to this input, such as its mask."""
+        """Return a second file that belongs to this input, such as its mask."""
         cell = self.details.get(name)
         return File.from_plan(**cell) if cell else None
 
@@ -65,12 +65,12 @@ class Reference:
         return [File.from_plan(**cell) for cell in self.details.get(name) or ()]
 
     def files(self) -> list[File]:
-        """Its own file and all its companions."""
+        """Return its own file and all its companions."""
         cells = [c for cell in self.details.values() for c in _as_list(cell) if _is_file(c)]
         return [self.file, *(File.from_plan(**cell) for cell in cells)]
 
     def settings(self) -> dict[str, Any]:
-        """The details that are not files."""
+        """Return the details that are not files."""
         return {n: c for n, c in self.details.items() if not all(map(_is_file, _as_list(c)))}
 
 
@@ -108,7 +108,7 @@ def _described(reference: Reference) -> dict[str, str]:
 
 
 class Failure(NamedTuple):
-    """An input that gave no rows."""
+    """A failure records an input that gave no rows."""
 
     key: str
     source: str | None

@@ -1,1 +1,1 @@
-"""A decoder for each kind of input: it fetches the input and turns it into rows."""
+"""Each kind of input has a decoder, which fetches the input and turns it into rows."""

@@ -1,4 +1,4 @@
-"""Images and the boxes of their references to rows."""
+"""This decoder turns images, and the boxes of their references, into rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace

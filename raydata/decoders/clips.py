@@ -1,4 +1,4 @@
-"""Videos to rows of clips, or of single frames."""
+"""This decoder turns videos into rows of clips, or of single frames."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The one interface through which every kind of input becomes rows."""
+"""A decoder is the one interface through which every kind of input becomes rows."""
 
 import functools
 import io
@@ -94,30 +94,31 @@ class Decoder(ABC):
 
     @abstractmethod
     def own_columns(self) -> Columns:
-        """The columns that `samples` makes."""
+        """Return the columns that `samples` makes."""
 
     def columns(self, references: pa.Schema) -> Columns:
         return {"key": Key(), **self.own_columns(), **carried_columns(references)}
 
     @staticmethod
     def input_key(row_key: str) -> str:
-        """The key of the input that a row came from."""
+        """Return the key of the input that a row came from."""
         return row_key
 
     def seconds(self, references: pa.Table) -> np.ndarray:
-        """A rough guess at the work of each input, on one core."""
+        """Return a rough guess at the work of each input, on one core."""
         megabytes = references["size"].fill_null(0).to_numpy() / 1e6
         return self.seconds_per_input + self.seconds_per_megabyte * megabytes
 
     def fetch(self, references: list[Reference]) -> Fetched:
-        """In any order, but not so far out of it that the rows in between fill the memory."""
+        """Yield each input's position and payload in any order, but not so far out of it that the
+        rows in between fill the memory."""
         return self.files.fetch(references, self.load)
 
     def load(self, reference: Reference) -> Any:
         return self.files.read(reference.file)
 
     def batches(self, fetched: Fetched) -> Iterator[list[tuple[int, Any]]]:
-        """The payloads that `prepare` takes together."""
+        """Yield the payloads that `prepare` takes together."""
         return ([each] for each in fetched)
 
     def prepare(self, payloads: list[Any]) -> None:

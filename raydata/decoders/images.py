@@ -1,4 +1,4 @@
-"""Image files to rows."""
+"""This decoder turns image files into rows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ class ImageDecoder(Decoder):
         return geometry.fit(size, self.pixels)
 
     def stored_window(self, picture: image.Decoded | image.Transcoded) -> geometry.Window:
-        """What the stored picture shows of the original."""
+        """Return what the stored picture shows of the original."""
         return geometry.whole(picture.original) if self.pixels.encode == "keep" else picture.window
 
     def decoded(self, data: bytes) -> image.Decoded:

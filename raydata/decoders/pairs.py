@@ -1,4 +1,4 @@
-"""Images and their masks, target images or depth maps to rows."""
+"""This decoder turns images and their masks, target images or depth maps into rows."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Bring a video to a local file, and open it. All its spans share that copy and one scan."""
+"""A video is brought to a local file, and opened. All its spans share that copy and one scan."""
 
 import contextlib
 import dataclasses
@@ -35,7 +35,7 @@ _PER_MEGABYTE, _PER_SECOND_OF_VIDEO = 0.5, 0.1
 
 @dataclass
 class LocalFile:
-    """What is fetched of a video, and what has been learnt of it since."""
+    """This holds what is fetched of a video, and what has been learnt of it since."""
 
     path: str | None  # which FFmpeg can open; None for a folder of frames
     copy: ScratchFile | None = None  # keeps `path` alive, if that is not the original
@@ -61,7 +61,7 @@ def _received(token: uuid.UUID, path: str | None, caption: bytes | None) -> Loca
 
 
 class VideoDecoder(Decoder):
-    """The half of a decoder that ends with open footage."""
+    """This is the half of a decoder that ends with open footage."""
 
     option_groups: ClassVar[tuple[type[Options], ...]] = (Pixels, Clips)
     hung_after = 1800
@@ -90,7 +90,7 @@ class VideoDecoder(Decoder):
         return np.where(references["failure_reason"].is_valid().to_numpy(), 0.001, seconds)
 
     def fetch(self, references: list[Reference]) -> Fetched:
-        """Each video once, for all the spans of it that stand side by side."""
+        """Fetch each video once, for all the spans of it that stand side by side."""
         yield from ((at, each.problem) for at, each in enumerate(references) if each.problem)
         usable = (at for at, reference in enumerate(references) if not reference.problem)
         videos = [

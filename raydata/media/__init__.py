@@ -1,1 +1,2 @@
-"""Pixel, download and text code. It knows nothing of Ray or of where data is stored."""
+"""This package decodes, resizes and encodes pictures and video. It knows nothing of Ray or of where
+data is stored."""

@@ -1,4 +1,4 @@
-"""Boxes as (N, 4) arrays of left, top, right and bottom, moved as their picture is."""
+"""Boxes are (N, 4) arrays of left, top, right and bottom, and are moved as their picture is."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ _LEAST = 1e-3  # pixels; less is rounding, at the edge of a crop
 
 
 def upright(boxes: np.ndarray, turn: Turn, size: Size) -> np.ndarray:
-    """From the stored picture to the upright one, whose size is `size`."""
+    """Move boxes from the stored picture to the upright one, whose size is `size`."""
     left, top, right, bottom = (boxes[:, [1, 0, 3, 2]] if turn.swap else boxes).T
     if turn.across:
         left, right = size[0] - right, size[0] - left
@@ -18,7 +18,7 @@ def upright(boxes: np.ndarray, turn: Turn, size: Size) -> np.ndarray:
 
 
 def moved(boxes: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """The float32 boxes that the window shows, cut to it, and which of `boxes` they are."""
+    """Return the float32 boxes that the window shows, cut to it, and which of `boxes` they are."""
     left, top, right, bottom = window.box
     size = np.tile(window.size, 2)
     out = (boxes - np.tile([left, top], 2)) * (size / np.tile([right - left, bottom - top], 2))

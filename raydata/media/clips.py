@@ -1,4 +1,4 @@
-"""Choose a video's clips, and decode them in one pass."""
+"""These functions choose a video's clips, and decode them in one pass."""
 
 import itertools
 from collections import deque
@@ -36,7 +36,8 @@ def frames_in(times: np.ndarray, span: Span) -> range:
 def choose(
     times: np.ndarray, clips: Clips, draws: Draws, span: Span = (None, None)
 ) -> list[Choice]:
-    """Clips in the order of their starts. A video with few possible starts gives fewer clips."""
+    """Return clips in the order of their starts. A video with few possible starts gives fewer
+    clips."""
     pool = _pool(times, frames_in(times, span), clips)
     if clips.short == "fail" and len(pool) < (needed := _needed(clips)):
         raise BadInput("too_short", f"{len(pool)} frames, where a clip needs {needed}")
@@ -71,7 +72,8 @@ def short_scenes(times: np.ndarray, clips: Clips, scenes: Sequence[range]) -> in
 
 
 def _shared_out(count: int, starts: list[int], clips: Clips, draws: Draws) -> list[int]:
-    """How many clips each scene gives: one before any gives two, and then by possible starts."""
+    """Return how many clips each scene gives: one before any gives two, and then by possible
+    starts."""
     scenes = len(starts)
     if count >= scenes:
         room = np.cumsum([0, *starts]) - np.arange(scenes + 1)
@@ -90,7 +92,7 @@ def _needed(clips: Clips) -> int:
 
 
 def _pool(times: np.ndarray, frames: range, clips: Clips) -> np.ndarray:
-    """The frames that clips are cut from."""
+    """Return the frames that clips are cut from."""
     if clips.fps:
         return frames.start + _at_rate(times[frames.start : frames.stop], clips.fps)
     return np.arange(frames.start, frames.stop)
@@ -129,12 +131,12 @@ def _from_pool(pool: np.ndarray, clips: Clips, draws: Draws, most: int | None) -
 
 
 def end_time(times: np.ndarray) -> float:
-    """When the last frame ends, if it lasts as long as the others do on average."""
+    """Return when the last frame ends, if it lasts as long as the others do on average."""
     return times[-1] + (times[-1] - times[0]) / max(1, len(times) - 1)
 
 
 def _at_rate(times: np.ndarray, fps: float) -> np.ndarray:
-    """The frame on show at each tick of a clock, which may be the same one twice."""
+    """Return the frame on show at each tick of a clock, which may be the same one twice."""
     count = max(1, int(np.ceil((end_time(times) - times[0]) * fps - 0.01)))
     if count > 100 * len(times) + 10_000:
         raise BadInput("too_large", f"--fps would repeat {len(times)} frames as {count}")
@@ -158,7 +160,8 @@ def decode(
     plan: Callable[[np.ndarray], list[Choice]],
     window: Callable[[int, Size], Window],
 ) -> Iterator[Clip]:
-    """The clips that `plan` chooses from the frames' times. `window` takes a clip's number."""
+    """Yield the clips that `plan` chooses from the frames' times. `window` takes a clip's
+    number."""
     given = 0
     while True:
         try:

@@ -1,4 +1,5 @@
-"""Whether a video file is as long as it says. FFmpeg plays a cut-off file without complaint."""
+"""This module says whether a video file is as long as it says. FFmpeg plays a cut-off file without
+complaint."""
 
 import os
 from typing import BinaryIO
@@ -33,7 +34,7 @@ def _mp4_end(file: BinaryIO, size: int) -> int:
 
 
 def _matroska_end(file: BinaryIO) -> int:
-    """The end of the segment that follows the header, or 0 if it was written as a stream."""
+    """Return the end of the segment that follows the header, or 0 if it was written as a stream."""
     end = 0
     for _ in ("header", "segment"):
         file.seek(end + 4)

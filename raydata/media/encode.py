@@ -1,4 +1,4 @@
-"""Pixels to the bytes that a shard stores."""
+"""This module turns pixels into the bytes that a shard stores."""
 
 import io
 
@@ -13,7 +13,7 @@ _MAX_SIDE = {"jpeg": 65500, "webp": 16383}
 
 
 def encode(pixels: np.ndarray, encoding: str, quality: int, *, native: bool = True) -> bytes:
-    """`encoding` is raw, or the name of a format that Pillow writes.
+    """Encode pixels. `encoding` is raw, or the name of a format that Pillow writes.
 
     Without `native`, JPEG is written by libjpeg-turbo even if the kernel is available.
     """

@@ -1,4 +1,4 @@
-"""Frames as pixels, from a video file or from a folder of numbered images."""
+"""Footage gives frames as pixels, from a video file or from a folder of numbered images."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
@@ -32,19 +32,19 @@ class Footage(Protocol):
 
     @property
     def times(self) -> np.ndarray:
-        """Each frame's seconds from the first."""
+        """Return each frame's seconds from the first."""
 
     def frames(self, wanted: Sequence[int]) -> Iterator[Any]: ...
 
     def size(self, frame: Any) -> Size:
-        """As it is shown: turned, and in square pixels."""
+        """Return a frame's size as it is shown: turned, and in square pixels."""
 
     def render(self, frame: Any, window: Window) -> np.ndarray: ...
 
     def thumbnails(
         self, wanted: Sequence[int], size: Size, rough: bool = False
     ) -> Iterator[np.ndarray]:
-        """Whole frames in RGB. `rough` ones come sooner, but may be a few levels off."""
+        """Yield whole frames in RGB. `rough` ones come sooner, but may be a few levels off."""
 
     def close(self) -> None: ...
 
@@ -144,7 +144,7 @@ def _from_ycgco(y: np.ndarray, cg: np.ndarray, co: np.ndarray) -> tuple[np.ndarr
 
 
 def _from_constant_luminance(y: np.ndarray, cb: np.ndarray, cr: np.ndarray) -> tuple[Any, ...]:
-    """BT.2020's second system, in which green is found in linear light."""
+    """Convert from BT.2020's second system, in which green is found in linear light."""
     blue, red = y + cb * np.where(cb < 0, 1.9404, 1.5816), y + cr * np.where(cr < 0, 1.7184, 0.9936)
     linear_y, linear_red, linear_blue = (
         np.where(v < 0.081, v / 4.5, ((v.clip(min=0) + 0.099) / 1.099) ** (1 / 0.45))
@@ -167,7 +167,8 @@ def _display_turn(frame: av.VideoFrame) -> Turn:
 
 
 class FrameFolder:
-    """`read` gives the bytes of the frames with the given indices."""
+    """This footage is a folder of images. `read` gives the bytes of the frames with the given
+    indices."""
 
     def __init__(
         self,

@@ -1,4 +1,5 @@
-"""Which part of a picture is kept, and at what size. Images, masks and frames share this."""
+"""A window says which part of a picture is kept, and at what size. Images, masks and frames share
+this."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +14,8 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 class Window(NamedTuple):
-    """Scale `box` of the upright source to `size`, mirror it, then centre it on `canvas`."""
+    """A window scales `box` of the upright source to `size`, mirrors it, then centres it on
+    `canvas`."""
 
     box: Box
     size: Size
@@ -37,7 +39,8 @@ def whole(source: Size) -> Window:
 
 
 def fit(source: Size, pixels: Pixels, draws: Draws | None = None) -> Window:
-    """The window of torchvision's Resize and CenterCrop. With `draws`, the crop is random."""
+    """Return the window of torchvision's Resize and CenterCrop. With `draws`, the crop is
+    random."""
     target = pixels.size
     if pixels.fit == "none":
         return whole(source)
@@ -66,7 +69,7 @@ def resize_then_crop(source: Size, least: Size, size: Size | None, draws: Draws 
 
 
 def _scaled(source: Size, target: Size, cover: bool) -> Size:
-    """`source` in its own ratio, just covering `target` or just inside it."""
+    """Return `source` in its own ratio, just covering `target` or just inside it."""
     wider = source[0] * target[1] > source[1] * target[0]
     if wider == cover:
         return max(1, source[0] * target[1] // source[1]), target[1]
@@ -74,7 +77,7 @@ def _scaled(source: Size, target: Size, cover: bool) -> Size:
 
 
 def random_resized_crop(source: Size, size: Size, scale: tuple[float, float], draws: Draws) -> Box:
-    """A box of `scale` of the area, in a ratio within 3:4 and 4:3 of that of `size`."""
+    """Return a box of `scale` of the area, in a ratio within 3:4 and 4:3 of that of `size`."""
     width, height = source
     ratio = size[0] / size[1]
     for _ in range(10):
@@ -91,7 +94,7 @@ def random_resized_crop(source: Size, size: Size, scale: tuple[float, float], dr
 
 
 class Turn(NamedTuple):
-    """From stored to upright pixels: swap the axes, then mirror across and down."""
+    """A turn makes stored pixels upright: it swaps the axes, then mirrors across and down."""
 
     swap: bool = False
     across: bool = False

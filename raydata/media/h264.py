@@ -1,4 +1,4 @@
-"""A clip as an H.264 MP4 file: writing one, and reading its frames back."""
+"""This module writes a clip as an H.264 MP4 file, and reads its frames back."""
 
 import contextlib
 import io
@@ -32,13 +32,13 @@ def check_encoder() -> None:
 
 
 def frame_rate(times: Sequence[float]) -> float:
-    """The mean rate of frames with these timestamps, leaving out repeats and jumps back."""
+    """Return the mean rate of frames with these timestamps, leaving out repeats and jumps back."""
     steps = np.diff(times)
     return float(1 / steps[steps > 0].mean()) if (steps > 0).any() else 25.0
 
 
 def encode(frames: Sequence[np.ndarray], rate: float, quality: int) -> bytes:
-    """RGB or grey (H, W, C) frames, shown at a constant rate.
+    """Encode RGB or grey (H, W, C) frames, to be shown at a constant rate.
 
     Players want 4:2:0, whose sides are even. An odd side gets its last line twice, and the
     file's comment holds the true size.
@@ -86,7 +86,8 @@ def _even_frame(pixels: np.ndarray) -> av.VideoFrame:
 
 
 class Mp4:
-    """A file that `encode` wrote, open for one call of `frames`. It raises BadInput if damaged."""
+    """This is a file that `encode` wrote, open for one call of `frames`. It raises BadInput if
+    damaged."""
 
     def __init__(self, data: bytes) -> None:
         # With no decoder allowed, opening does not decode frames to learn what the header says.
@@ -118,7 +119,8 @@ class Mp4:
         return len(self._pts)
 
     def frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
-        """The frames with these indices, which must rise. Others are decoded only if needed."""
+        """Yield the frames with these indices, which must rise. Others are decoded only if
+        needed."""
         times = [self._pts[index] for index in wanted]
         needed, at = set(times), 0
         keys = (n for n, p in enumerate(self._packets) if p.is_keyframe and p.pts <= times[0])
@@ -137,13 +139,13 @@ class Mp4:
         raise BadInput("corrupt", "a frame of the clip cannot be decoded")
 
     def pixels(self, frame: av.VideoFrame, mode: str) -> np.ndarray:
-        """As (H, W, C), with RGB in the four-byte layout of `media.pixels`."""
+        """Return a frame as (H, W, C), with RGB in the four-byte layout of `media.pixels`."""
         (rows,) = self._converted(frame, "gray" if mode == "L" else "rgba")
         whole = rows.reshape(len(rows), -1, 1 if mode == "L" else 4)
         return whole[: self.size[1], : self.size[0]].copy()[..., :3]
 
     def planes(self, frame: av.VideoFrame, mode: str) -> list[np.ndarray]:
-        """The same values, as an (H, W) array for each channel."""
+        """Return the same values, as an (H, W) array for each channel."""
         found = self._converted(frame, "gray" if mode == "L" else "gbrp")
         return [rows[: self.size[1], : self.size[0]] for rows in (found[-1], *found[:-1])]
 

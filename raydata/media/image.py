@@ -1,4 +1,4 @@
-"""Decode image files, no more of them than the output needs.
+"""This module decodes image files, and no more of them than the output needs.
 
 A JPEG file goes to the native kernel, then to libjpeg-turbo, then to Pillow, until one accepts it.
 """
@@ -58,7 +58,7 @@ class Transcoded(NamedTuple):
 
 
 def extension(data: bytes) -> str | None:
-    """The usual file extension for this content."""
+    """Return the usual file extension for this content."""
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         return "webp"
     if data[4:8] == b"ftyp":
@@ -114,7 +114,7 @@ def transcode(
     *,
     native: bool = True,
 ) -> Transcoded:
-    """The JPEG file that `decode` and then `encode` give, in one step where the kernel can.
+    """Return the JPEG file that `decode` and then `encode` give, in one step where the kernel can.
 
     `data` is in any format, and `mode` is RGB or L.
     """
@@ -135,8 +135,8 @@ def transcode_all(
     mode: str = "RGB",
     srgb: bool = False,
 ) -> list[Transcoded | None]:
-    """What `transcode` gives, from one call of the kernel. None is a file that needs `transcode`
-    itself, which also says why one fails."""
+    """Return what `transcode` gives, from one call of the kernel. None is a file that needs
+    `transcode` itself, which also says why one fails."""
     jobs: dict[int, kernel.Job] = {}
     for at, data in enumerate(files):
         with contextlib.suppress(BadInput):
@@ -189,7 +189,8 @@ def _kernel_job(
     plain: bool = False,
     checked: bool = False,
 ) -> kernel.Job | None:
-    """None if the kernel is missing, or declines the file on seeing its header."""
+    """Return the kernel's job for a file, or None if the kernel is missing, or declines the file on
+    seeing its header."""
     header = kernel.header(data) if kernel.available() else None
     if header is None or (srgb and header.has_profile and not plain):
         return None
@@ -210,14 +211,15 @@ def _transcoded(stored: bytes, job: kernel.Job) -> Transcoded:
 
 
 def _already_chosen(job: kernel.Job, choose: Callable[[Size], Window]) -> Callable[[Size], Window]:
-    """For a second try at a file, so that a random `choose` does not draw twice."""
+    """Give a second try at a file the same window, so that a random `choose` does not draw
+    twice."""
     return lambda size: job.window if size == job.original else choose(size)
 
 
 def _decode_jpeg(
     data: bytes, choose: Callable[[Size], Window], mode: str, srgb: bool, plain: bool, checked: bool
 ) -> Decoded | None:
-    """Through libjpeg-turbo. None leaves the file to Pillow."""
+    """Decode through libjpeg-turbo. None leaves the file to Pillow."""
     if (header := jpeg.header(data)) is None:
         return None
     check_size(header.size)
@@ -326,7 +328,8 @@ def _turn(image: Image.Image) -> Turn:
 
 @contextlib.contextmanager
 def _blaming_the_file(data: bytes) -> Iterator[None]:
-    """Around Pillow's calls only: its readers raise every kind of exception on bad bytes."""
+    """Turn errors into BadInput. Put only Pillow's calls inside: its readers raise every kind of
+    exception on bad bytes."""
     try:
         yield
     except MemoryError:
@@ -344,7 +347,7 @@ def _blaming_the_file(data: bytes) -> Iterator[None]:
 
 
 def _eight_bits(image: Image.Image, mode: str, srgb: bool) -> Image.Image:
-    """`image` as L or RGB, or as RGBA if it has alpha and `mode` keeps it."""
+    """Return `image` as L or RGB, or as RGBA if it has alpha and `mode` keeps it."""
     profile = image.info.get("icc_profile") if srgb else None
     if image.mode.startswith(("I", "F")):
         image = _scaled_down(image)

@@ -1,4 +1,4 @@
-"""JPEG files through libjpeg-turbo: scaled down as they are decoded, into reused memory."""
+"""libjpeg-turbo scales JPEG files down as it decodes them, into reused memory."""
 
 import math
 import threading
@@ -24,7 +24,8 @@ class Header(NamedTuple):
 
 
 def header(data: bytes) -> Header | None:
-    """None leaves the file to Pillow, which forgives stray bytes and reads CMYK."""
+    """Read the header. None leaves the file to Pillow, which forgives stray bytes and reads
+    CMYK."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
@@ -33,7 +34,7 @@ def header(data: bytes) -> Header | None:
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int]]:
-    """Each marker up to the first scan's, and its place. Stray bytes end them early."""
+    """Yield each marker up to the first scan's, and its place. Stray bytes end them early."""
     at = 2
     while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _FILL:
         yield data[at + 1], at
@@ -43,7 +44,7 @@ def _segments(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def has_metadata(data: bytes) -> bool:
-    """Whether it may hold EXIF or XMP. Most files do not, and are spared Pillow's parser."""
+    """Say whether it may hold EXIF or XMP. Most files do not, and are spared Pillow's parser."""
     markers = dict(_segments(data))
     return _METADATA in markers or _SCAN not in markers
 
@@ -59,14 +60,16 @@ def profile(data: bytes) -> bytes | None:
 
 
 def plain_size(data: bytes) -> Size | None:
-    """The size of a colour or grey JPEG that needs no turning, which any decoder gets right."""
+    """Return the size of a colour or grey JPEG that needs no turning, which any decoder gets
+    right."""
     found = header(data)
     return found.size if found and not has_metadata(data) else None
 
 
 def shrink_for(window: Window) -> int:
-    """The most that an IDCT may scale down. Below twice the output, or four times a thumbnail,
-    PSNR falls under 45 dB. Scales other than 1/2, 1/4 and 1/8 are slower than a full decode."""
+    """Return the most that an IDCT may scale down. Below twice the output, or four times a
+    thumbnail, PSNR falls under 45 dB. Scales other than 1/2, 1/4 and 1/8 are slower than a full
+    decode."""
     left, top, right, bottom = window.box
     width, height = (max(2 * side, min(4 * side, 448), 192) for side in window.size)
     room = min((right - left) / width, (bottom - top) / height)
@@ -74,7 +77,7 @@ def shrink_for(window: Window) -> int:
 
 
 def rows_for(window: Window, shrink: int) -> int:
-    """How far down the resize reads, with a margin for the upsampling of colour."""
+    """Return how far down the resize reads, with a margin for the upsampling of colour."""
     _, top, _, bottom = window.box
     return math.ceil(bottom + (1 + window.bicubic) * (bottom - top) / window.size[1]) + 4 * shrink
 
@@ -82,8 +85,8 @@ def rows_for(window: Window, shrink: int) -> int:
 def decode(
     data: bytes, found: Header, shrink: int, own: bool, rows: int | None = None
 ) -> np.ndarray | None:
-    """Pixels that last until this thread's next call, unless they are to be the caller's `own`.
-    With `rows`, decoding may stop after that many. None leaves the file to Pillow."""
+    """Return pixels that last until this thread's next call, unless they are to be the caller's
+    `own`. With `rows`, decoding may stop after that many. None leaves the file to Pillow."""
     width, height = found.size
     if rows and rows < height and (shorter := _with_height(data, rows)):
         data, height = shorter, rows
@@ -116,7 +119,7 @@ def _with_height(data: bytes, height: int) -> bytes | None:
 
 
 def _scratch(shape: tuple[int, int, int]) -> np.ndarray:
-    """Memory that this thread decodes into again and again, which spares the page faults."""
+    """Return memory that this thread decodes into again and again, which spares the page faults."""
     if math.prod(shape) > _SCRATCH_BYTES:
         return np.empty(shape, np.uint8)
     if len(getattr(_local, "scratch", b"")) < math.prod(shape):

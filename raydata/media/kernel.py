@@ -1,4 +1,5 @@
-"""The native JPEG kernel, whose C source is in `native/`. Most callers want `image.py`.
+"""This module calls the native JPEG kernel, whose C source is in `native/`. Most callers want
+`image.py`.
 
 Every call releases the GIL once for its whole batch. The kernel declines any file that it does not
 fully understand, or finds damaged, and leaves it to libjpeg-turbo and Pillow.
@@ -32,7 +33,7 @@ _native = _load()
 
 
 def available() -> bool:
-    """Whether the kernel was built, and is not switched off by RAYDATA_KERNEL=0."""
+    """Say whether the kernel was built, and is not switched off by RAYDATA_KERNEL=0."""
     return _native is not None and os.environ.get("RAYDATA_KERNEL") != "0"
 
 
@@ -55,7 +56,7 @@ class Header(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One file, and the window to take from it."""
+    """A job is one file, and the window to take from it."""
 
     data: bytes
     original: Size  # upright
@@ -66,7 +67,8 @@ class Job(NamedTuple):
 
 
 def header(data: bytes) -> Header | None:
-    """None declines the file. So does anything but `bytes`, which no thread can change."""
+    """Read the header. None declines the file. So does anything but `bytes`, which no thread can
+    change."""
     found = _native.header(data) if isinstance(data, bytes) else None
     if found is None:
         return None
@@ -108,15 +110,16 @@ def decode(
 
 
 def transcode(jobs: Sequence[Job], channels: int, quality: int) -> list[bytes | None]:
-    """Each job's window as a JPEG file with 1 or 3 channels, or None if it is declined."""
+    """Return each job's window as a JPEG file with 1 or 3 channels, or None if it is declined."""
     return _native.transcode(tuple(_arguments(0, job) for job in jobs), channels, quality)
 
 
 def encode(pixels: np.ndarray, quality: int) -> list[bytes | None]:
-    """A JPEG file for each picture of uint8 (N, H, W, 1 or 3), or None if it is declined."""
+    """Return a JPEG file for each picture of uint8 (N, H, W, 1 or 3), or None if it is declined."""
     return _native.encode(pixels, quality)
 
 
 def sums(luma: np.ndarray, cells: np.ndarray) -> tuple[int, int, int]:
-    """The whole numbers of `measures.Sums`, from contiguous uint8 luma. Fills the int64 `cells`."""
+    """Return the whole numbers of `measures.Sums`, from contiguous uint8 luma. Fills the int64
+    `cells`."""
     return _native.sums(luma, luma.shape, cells, cells.shape)

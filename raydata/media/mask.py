@@ -1,4 +1,4 @@
-"""Segmentation masks: class indices that must come through unchanged."""
+"""Segmentation masks hold class indices that must come through unchanged."""
 
 import io
 from collections.abc import Mapping
@@ -109,8 +109,9 @@ def render(values: np.ndarray, window: Window, ignore: int = 255) -> np.ndarray:
 
 
 def _centres(low: float, high: float, count: int, limit: int) -> np.ndarray:
-    """As Pillow's NEAREST on the whole picture finds them. It adds up steps from the picture's
-    edge, and its rounding decides when a centre falls exactly between two pixels."""
+    """Find the pixels under the centres, as Pillow's NEAREST on the whole picture finds them. It
+    adds up steps from the picture's edge, and its rounding decides when a centre falls exactly
+    between two pixels."""
     step = (high - low) / count
     whole, skipped = limit / step, low / step
     if abs(whole - round(whole)) + abs(skipped - round(skipped)) < 1e-6:
@@ -123,7 +124,7 @@ def _centres(low: float, high: float, count: int, limit: int) -> np.ndarray:
 
 
 def encode(values: np.ndarray, raw: bool) -> bytes:
-    """A grey PNG of 8 or 16 bits, or the bare values."""
+    """Return a grey PNG of 8 or 16 bits, or the bare values."""
     if raw:
         return values.astype(values.dtype.newbyteorder("<")).tobytes()
     buffer = io.BytesIO()

@@ -1,4 +1,4 @@
-"""Sharpness, brightness and contrast, on a picture's luma from 0 to 255."""
+"""This module measures sharpness, brightness and contrast, on a picture's luma from 0 to 255."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ class Measures(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """All that the measures and the hash need of the luma. Whole numbers, so the same anywhere."""
+    """The sums are all that the measures and the hash need of the luma. They are whole numbers, and
+    so the same anywhere."""
 
     size: Size
     cells: np.ndarray  # of the levels between `cell_edges`
@@ -33,7 +34,7 @@ def cell_edges(length: int) -> np.ndarray:
 
 
 def opaque(picture: np.ndarray) -> np.ndarray:
-    """RGBA on a grey background, so that the colours of transparent pixels do not count."""
+    """Lay RGBA on a grey background, so that the colours of transparent pixels do not count."""
     if picture.shape[2] < 4:
         return picture
     image = pixels.to_pillow(picture)
@@ -51,7 +52,7 @@ def sums_of(picture: np.ndarray) -> Sums:
 
 
 def _sums(luma: np.ndarray, cells: np.ndarray) -> tuple[int, int, int]:
-    """As the kernel's."""
+    """Compute the sums that the kernel gives."""
     tops, lefts = (cell_edges(side)[:-1] for side in luma.shape)
     cells[...] = np.add.reduceat(np.add.reduceat(luma, lefts, 1, np.uint32), tops, 0, np.int64)
     a = luma.astype(np.int16)

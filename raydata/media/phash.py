@@ -1,4 +1,4 @@
-"""A perceptual hash of 256 bits, which rescaling and recompressing barely change.
+"""A perceptual hash has 256 bits, which rescaling and recompressing barely change.
 
 Each bit is the sign of one of the 16 x 16 lowest frequencies of a picture's luma. The usual 64 bits
 are too few: among a million photos, unrelated ones come as close as copies do.
@@ -28,7 +28,7 @@ _MIX = (np.eye(BITS) + _LEAK * _SIGNS / BITS**0.5).astype(np.float32)
 
 
 def phash(frames: Sequence[Sums]) -> bytes | None:
-    """Of a picture, or of some frames of a clip. None if they are flat."""
+    """Hash a picture, or some frames of a clip. The result is None if they are flat."""
     spectra = [_spectrum(frame) for frame in frames]
     if (strength := max(map(np.linalg.norm, spectra))) < _FLAT:
         return None
@@ -41,7 +41,8 @@ def phash(frames: Sequence[Sums]) -> bytes | None:
 
 
 def colour_hash(colour: Sequence[float]) -> bytes:
-    """For a flat picture: far from every other hash, but for that of the same RGB colour."""
+    """Hash a flat picture. The result is far from every other hash, but for that of the same RGB
+    colour."""
     return hashlib.sha256(bytes(round(level / 5) for level in colour)).digest()
 
 
@@ -52,7 +53,8 @@ def _spectrum(sums: Sums) -> np.ndarray:
 
 @functools.lru_cache(1024)
 def _cosines(length: int) -> np.ndarray:
-    """Each frequency's mean over each cell of a side. The cells may differ in size by a pixel."""
+    """Return each frequency's mean over each cell of a side. The cells may differ in size by a
+    pixel."""
     edges = cell_edges(length)
     integrals = edges * np.sinc(np.outer(np.arange(_BANDS), edges / length))
     return np.diff(integrals) / np.diff(edges) / length

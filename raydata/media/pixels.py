@@ -1,4 +1,4 @@
-"""Operations on uint8 arrays shaped (height, width, channels).
+"""These functions work on uint8 arrays shaped (height, width, channels).
 
 The JPEG codec and the SIMD resizer are fastest on four bytes per pixel, so RGB often travels as
 a three-channel view of a four-channel array. `padded` and `packed` give either layout cheaply.
@@ -18,7 +18,7 @@ _local = threading.local()  # a resizer keeps scratch memory
 
 
 def padded(pixels: np.ndarray) -> np.ndarray | None:
-    """The four-channel array of which `pixels` is the RGB view, if there is one."""
+    """Return the four-channel array of which `pixels` is the RGB view, if there is one."""
     base = pixels.base
     if (
         isinstance(base, np.ndarray)
@@ -32,7 +32,7 @@ def padded(pixels: np.ndarray) -> np.ndarray | None:
 
 
 def packed(pixels: np.ndarray) -> np.ndarray:
-    """`pixels` in contiguous memory, perhaps read-only."""
+    """Return `pixels` in contiguous memory, perhaps read-only."""
     if padded(pixels) is None:
         return np.ascontiguousarray(pixels)
     # Pillow drops the fourth byte six times faster than NumPy does.
@@ -40,7 +40,7 @@ def packed(pixels: np.ndarray) -> np.ndarray:
 
 
 def to_pillow(pixels: np.ndarray) -> Image.Image:
-    """An image in mode L, RGB, RGBX or RGBA that shares memory where Pillow can."""
+    """Return an image in mode L, RGB, RGBX or RGBA that shares memory where Pillow can."""
     base = padded(pixels)
     if base is not None:
         return _view(base, "RGBX")
@@ -63,7 +63,7 @@ def in_mode(pixels: np.ndarray, mode: str) -> np.ndarray:
 
 
 def _new_resizer(bicubic: bool) -> Callable[[Image.Image, Image.Image, Box], None]:
-    """Resizes a source's (left, top, width, height) into a target."""
+    """Return a function that resizes a source's (left, top, width, height) into a target."""
     # Imported here to shorten the start of runs in which the JPEG kernel does all the resizing.
     from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions
     from cykooz_resizer.rust_lib import PilImageWrapper, RustResizer
@@ -80,7 +80,7 @@ def _new_resizer(bicubic: bool) -> Callable[[Image.Image, Image.Image, Box], Non
 def resize(
     source: np.ndarray | Image.Image, box: Box, size: Size, bicubic: bool = False
 ) -> np.ndarray:
-    """Pillow's antialiased resize of a fractional box, with SIMD and no copies."""
+    """Do Pillow's antialiased resize of a fractional box, with SIMD and no copies."""
     if not isinstance(source, np.ndarray):
         image = source
     elif (base := padded(source)) is not None:

@@ -1,4 +1,4 @@
-"""Blur boxes, such as faces, and read EXIF tags."""
+"""These functions blur boxes, such as faces, and read EXIF tags."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from raydata.media.pixels import from_pillow, packed, to_pillow
 
 
 def parse_boxes(value: Any) -> list[list[float]]:
-    """Boxes as [left, top, right, bottom] in shares of the image's sides, or that as JSON."""
+    """Read boxes as [left, top, right, bottom] in shares of the image's sides, or that as JSON."""
     try:
         value = json.loads(value) if isinstance(value, str) and value.strip() else value
         boxes = np.array(value or [], float).reshape(-1, 4)

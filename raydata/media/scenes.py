@@ -1,4 +1,4 @@
-"""Find the cuts in footage, and measure its motion, from thumbnails of every frame.
+"""This module finds the cuts in footage, and measures its motion, from thumbnails of every frame.
 
 A cut is a change between two frames that is far larger than the changes around it, and that
 lasts. Judging a change by its neighbours finds a cut between two still, alike shots, and leaves
@@ -34,12 +34,12 @@ class Scenes:
         return list(itertools.starmap(range, itertools.pairwise(self.bounds.tolist())))
 
     def around(self, frame: int) -> range:
-        """The frames of the scene that has this one."""
+        """Return the frames of the scene that has this one."""
         after = int(np.searchsorted(self.bounds, frame, "right"))
         return range(self.bounds[after - 1], self.bounds[after])
 
     def motion(self, first: int, last: int) -> float:
-        """The mean change between these frames, or beside them if they are the same one."""
+        """Return the mean change between these frames, or beside them if they are the same one."""
         if first == last:
             scene = self.around(first)
             first, last = max(first - 1, scene[0]), min(last + 1, scene[-1])
@@ -48,7 +48,7 @@ class Scenes:
 
 
 def find(footage: Footage, frames: range) -> Scenes:
-    """Decodes each of the frames once, and a few of them twice."""
+    """Find the scenes. This decodes each of the frames once, and a few of them twice."""
     rough = footage.thumbnails(frames, _THUMBNAIL, rough=True)
     contrast, unexplained, change, *further = np.hstack(list(_measures(rough)))
     sudden = (change >= _LEAST_CHANGE) & (_stands_out(change) | _stands_out(unexplained, 1.0))
@@ -74,8 +74,8 @@ def _exact_changes(footage: Footage, frames: np.ndarray) -> list[tuple[int, floa
 
 
 def _measures(thumbnails: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """A column for each frame: its contrast, the part of its change that a small movement does
-    not explain, and its differences from each of the frames before it, the nearest first."""
+    """Return a column for each frame: its contrast, the part of its change that a small movement
+    does not explain, and its differences from each of the frames before it, the nearest first."""
     back = _LONGEST_FLASH + 1
     earlier: list[np.ndarray] = []
     while chunk := list(itertools.islice(thumbnails, _CHUNK)):
@@ -102,14 +102,15 @@ def _means(frames: np.ndarray) -> np.ndarray:
 
 
 def _nearby(frames: np.ndarray, pick: np.ufunc) -> np.ndarray:
-    """The least or the most of the 3x3 pixels around each."""
+    """Return the least or the most of the 3x3 pixels around each."""
     wide = np.pad(frames, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
     rows = pick(pick(wide[:, :-2], wide[:, 1:-1]), wide[:, 2:])
     return pick(pick(rows[:, :, :-2], rows[:, :, 1:-1]), rows[:, :, 2:])
 
 
 def _stands_out(values: np.ndarray, least: float = 0) -> np.ndarray:
-    """Against the second largest of its neighbours, since the largest may be another cut."""
+    """Compare each change with the second largest of its neighbours, since the largest may be
+    another cut."""
     windows = sliding_window_view(np.pad(values, _AROUND), 2 * _AROUND + 1)
     others = np.delete(windows, _AROUND, axis=1)
     others.sort()
@@ -117,7 +118,7 @@ def _stands_out(values: np.ndarray, least: float = 0) -> np.ndarray:
 
 
 def _fade_ins(contrast: np.ndarray) -> np.ndarray:
-    """The frame after each blank stretch that lies between two visible ones."""
+    """Yield the frame after each blank stretch that lies between two visible ones."""
     marked = np.flatnonzero((contrast < _BLANK) | (contrast > _VISIBLE))
     visible = contrast[marked] > _VISIBLE
     return marked[:-1][~visible[:-1] & visible[1:] & (np.cumsum(visible)[:-1] > 0)] + 1

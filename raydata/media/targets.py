@@ -1,4 +1,4 @@
-"""What an image is paired with, other than a mask: another image, or a depth map."""
+"""A target is what an image is paired with, other than a mask: another image, or a depth map."""
 
 import io
 import math
@@ -14,8 +14,9 @@ from raydata.media.pixels import on_canvas
 
 
 def scale_between(size: Size, target: Size) -> tuple[float, float]:
-    """How many of the target's pixels one of the image's is. An image that was made by shrinking
-    its target a whole number of times may have lost a remainder at the right and the bottom."""
+    """Return how many of the target's pixels one of the image's is. An image that was made by
+    shrinking its target a whole number of times may have lost a remainder at the right and the
+    bottom."""
     times = target[0] // size[0]
     if times and all(0 <= t - times * s < times for s, t in zip(size, target, strict=True)):
         return times, times
@@ -30,7 +31,8 @@ def check_same_shape(size: Size, target: Size) -> None:
 
 
 def scaled(window: Window, size: Size, target: Size) -> Window:
-    """The window on the target that shows what `window` shows of the image, without padding."""
+    """Return the window on the target that shows what `window` shows of the image, without
+    padding."""
     across, down = scale_between(size, target)
     left, top, right, bottom = window.box
     box = left * across, top * down, min(right * across, target[0]), min(bottom * down, target[1])
@@ -40,7 +42,7 @@ def scaled(window: Window, size: Size, target: Size) -> Window:
 
 
 def padded(pixels: np.ndarray, window: Window, size: Size, target: Size) -> np.ndarray:
-    """With the image's padding to scale. Centring it afresh could be half a pixel off."""
+    """Add the image's padding to scale. Centring it afresh could be half a pixel off."""
     if window.canvas is None:
         return pixels
     widths = []
@@ -78,12 +80,13 @@ def decode_depth(data: bytes) -> mask.Values:
 
 
 def render_depth(values: np.ndarray, window: Window) -> np.ndarray:
-    """By nearest neighbour, so that no depth is made up between two surfaces. Padding is NaN."""
+    """Apply a window by nearest neighbour, so that no depth is made up between two surfaces.
+    Padding is NaN."""
     return on_canvas(mask.render(values, window._replace(canvas=None)), window.canvas, math.nan)
 
 
 def encode_depth(values: np.ndarray, raw: bool) -> bytes:
-    """A float32 TIFF, or the bare values."""
+    """Return a float32 TIFF, or the bare values."""
     if raw:
         return values.astype("<f4").tobytes()
     buffer = io.BytesIO()

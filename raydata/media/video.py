@@ -1,4 +1,5 @@
-"""Random access to a video's frames, equal to decoding it in order from its start.
+"""This module gives random access to a video's frames, equal to decoding it in order from its
+start.
 
 Headers lie about frame counts, so the packets are scanned first, which decodes nothing. A frame
 is then found by its timestamp, from the keyframe before it. Where timestamps cannot be trusted,
@@ -42,7 +43,8 @@ class _Astray(Exception):
 
 
 class Scan(NamedTuple):
-    """What a video's packets say. It never changes, so readers of one file can share it."""
+    """A scan holds what a video's packets say. It never changes, so readers of one file can share
+    it."""
 
     pts: np.ndarray  # of every frame, rising
     keys: np.ndarray  # of the keyframes
@@ -151,7 +153,7 @@ class Video:
         return Scan(ordered, np.sort(keys), times, timed and keys[0] <= ordered[0], jumps)
 
     def frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
-        """The frames with these indices, which must rise."""
+        """Yield the frames with these indices, which must rise."""
         given = 0
         if self._seekable:
             with contextlib.suppress(_Astray, av.FFmpegError):
@@ -164,7 +166,8 @@ class Video:
                 yield from self._counted(wanted[given:])
 
     def rough_frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
-        """The same frames with their blocks' edges left in, which takes up to a third less time."""
+        """Yield the same frames with their blocks' edges left in, which takes up to a third less
+        time."""
         self._rough = True
         self._reopen()
         for index, frame in zip(wanted, self.frames(wanted), strict=True):

@@ -1,1 +1,1 @@
-"""`raydata report`: one self-contained HTML page that shows a dataset."""
+"""`raydata report` writes one self-contained HTML page that shows a dataset."""

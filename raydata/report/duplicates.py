@@ -1,4 +1,5 @@
-"""Groups of rows that show one picture, from two passes over the index and ten bytes a row."""
+"""Groups of rows that show one picture are found with two passes over the index and ten bytes a
+row."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,8 +28,8 @@ class DuplicateGroup:
 
 
 class Duplicates:
-    """Rows whose stored pictures are the same bytes. Give it every table through `survey`, and
-    then again through `collect`."""
+    """This finds rows whose stored pictures are the same bytes. Give it every table through
+    `survey`, and then again through `collect`."""
 
     columns = [DIGEST]
 
@@ -38,19 +39,19 @@ class Duplicates:
         self.extra_rows = self.group_count = self.across_splits = 0
 
     def _members(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that can be in a group, and a number for the group of each."""
+        """Return the rows that can be in a group, and a number for the group of each."""
         digests = table[DIGEST]
         return np.flatnonzero(digests.is_valid()), digests.drop_null().to_numpy()
 
     def survey(self, table: pa.Table, splits: np.ndarray) -> None:
-        """`splits` has a small number for each row's."""
+        """Take a first look at a table. `splits` has the number of each row's split."""
         rows, ids = self._members(table)
         self._ids.append(ids.copy())
         self._splits.append(splits[rows].astype(np.int16))
 
     @cached_property
     def groups(self) -> dict[int, DuplicateGroup]:
-        """The largest."""
+        """Return the largest groups."""
         ids, splits = np.concatenate(self._ids), np.concatenate(self._splits)
         self._ids, self._splits = [], []
         order = np.argsort(ids)
@@ -75,7 +76,8 @@ class Duplicates:
 
 
 class MarkedDuplicates(Duplicates):
-    """Those that `dedup` has marked. Copies of another dataset's pictures are counted apart."""
+    """This finds the duplicates that `dedup` has marked. Copies of another dataset's pictures are
+    counted apart."""
 
     def __init__(self, columns: Columns) -> None:
         super().__init__()

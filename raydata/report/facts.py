@@ -1,4 +1,4 @@
-"""Classes, splits, sizes and timings, from the index and the receipts. No shard is opened."""
+"""Classes, splits, sizes and timings come from the index and the receipts. No shard is opened."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _MOST_SPLITS = 8
 
 
 class Splits:
-    """The stored ones, or else the sides that readers make by default."""
+    """The splits are the stored ones, or else the sides that readers make by default."""
 
     def __init__(self, folder: DatasetFolder, manifest: Manifest) -> None:
         self._column = first_of(manifest.job.columns, SplitName)
@@ -39,7 +39,7 @@ class Splits:
         self.rows: Counter[int] = Counter()
 
     def survey(self, table: pa.Table) -> np.ndarray:
-        """Returns the number of each row's split."""
+        """Count a table's rows, and return the number of each row's split."""
         if self._column:
             names = table[self._column].fill_null("(none)").combine_chunks().dictionary_encode()
             known = self.numbers
@@ -52,7 +52,7 @@ class Splits:
         return found
 
     def largest(self) -> dict[str, int]:
-        """Names and numbers."""
+        """Return the name and the number of each of the largest splits."""
         return dict(sorted(self.numbers.items(), key=lambda s: -self.rows[s[1]])[:_MOST_SPLITS])
 
     def bars(self) -> Bars:
@@ -71,7 +71,7 @@ class ClassRow:
 
 
 class Classes:
-    """The examples of each class in each split: rows, or else boxes."""
+    """This counts the examples of each class in each split: rows, or else boxes."""
 
     def __init__(self, job: Job) -> None:
         name = first_of(job.columns, ClassList, Label)
@@ -98,7 +98,7 @@ class Classes:
             self._counts[label, split] += count
 
     def rows(self, splits: Sequence[int]) -> list[ClassRow]:
-        """Of many classes, the largest and the smallest."""
+        """Return a row for each class, or of many classes for the largest and the smallest."""
         totals = Counter[int | None](dict.fromkeys(range(len(self._names)), 0))
         for (label, _), count in self._counts.items():
             totals[label] += count
@@ -116,7 +116,7 @@ class Classes:
 
 
 class Sizes:
-    """The originals' shorter sides, and their shapes."""
+    """This counts the originals' shorter sides, and their shapes."""
 
     def __init__(self, job: Job) -> None:
         whole = {field.name for field in job.schema if pa.types.is_integer(field.type)}
@@ -142,9 +142,9 @@ def _binned(values: np.ndarray, edges: list[float]) -> np.ndarray:
 
 
 def time_bars(folder: DatasetFolder) -> Bars:
-    """Seconds, summed over all actors."""
+    """Return seconds, summed over all actors."""
     seconds: Counter[str] = Counter()
     for receipt in folder.receipts():
         seconds.update(receipt.seconds)
-    stages = ("read", "decode", "encode", "embed", "write")
+    stages = ("read", "decode", "encode", "embed", "stages", "write")
     return [(stage, round(seconds[stage], 2)) for stage in stages if stage in seconds]

@@ -1,4 +1,5 @@
-"""The spread of a numeric column, and the rows at its two ends, from two passes over the index."""
+"""A histogram shows the spread of a numeric column, and the rows at its two ends, from two passes
+over the index."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ _TICKS = 4
 
 
 def numeric_columns(job: Job) -> list[str]:
-    """The latest first, as they are what a user has just added."""
+    """Name the numeric columns, the latest first, as they are what a user has just added."""
     names = []
     for name in job.spec.small:
         kind, types = job.columns[name], pa.types
@@ -30,7 +31,7 @@ def numeric_columns(job: Job) -> list[str]:
 
 
 def number(value: float) -> str:
-    """Short, and as a condition takes it."""
+    """Write a number briefly, and as a condition takes it."""
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
@@ -41,7 +42,8 @@ class Bin:
 
 
 class Histogram:
-    """Give it every table through `survey`, and then again through `count`."""
+    """This is one column's histogram. Give it every table through `survey`, and then again through
+    `count`."""
 
     def __init__(self, name: str, rows: int) -> None:
         self.name, self.missing = name, 0
@@ -55,7 +57,7 @@ class Histogram:
         self.is_logarithmic = False
 
     def _values(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """The finite ones, and their rows."""
+        """Return the finite values, and their rows."""
         values = table[self.name].cast(pa.float64(), safe=False).to_numpy()
         rows = np.flatnonzero(np.isfinite(values))
         return values[rows], rows
@@ -113,7 +115,7 @@ class Histogram:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Some edges: how far along the axis each lies, in percent, and its value."""
+        """Return some edges: how far along the axis each lies, in percent, and its value."""
         assert self._edges is not None
         last = len(self._counts)
         places = np.unique(np.linspace(0, last, _TICKS + 1).round().astype(int))

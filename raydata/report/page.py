@@ -1,4 +1,4 @@
-"""Gather a dataset's facts and pictures, and fill the template."""
+"""This module gathers a dataset's facts and pictures, and fills the template."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,8 @@ _ILLUSTRATED = 40  # histograms
 
 
 class _Survey:
-    """What two passes over the index find. Only a few shards' rows are in memory at a time."""
+    """A survey holds what two passes over the index find. Only a few shards' rows are in memory at
+    a time."""
 
     def __init__(self, matches: Matches, sheet_shards: int | None) -> None:
         job = matches.manifest.job
@@ -66,7 +67,7 @@ class _Survey:
         return len(table)
 
     def places(self) -> Iterator[Place]:
-        """Of every row that the page shows."""
+        """Yield the place of every row that the page shows."""
         yield from self.sheet
         for histogram in [each for each in self.histograms if each.varies][:_ILLUSTRATED]:
             yield from (place for _, place in histogram.lowest + histogram.highest)

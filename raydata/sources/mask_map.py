@@ -1,4 +1,4 @@
-"""`--mask-map`: which class each value or colour of a mask stands for."""
+"""`--mask-map` says which class each value or colour of a mask stands for."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _HOW = "write VALUE=CLASS, LOW-HIGH=CLASS, #RRGGBB=CLASS or R G B CLASS"
 
 @dataclass(frozen=True)
 class Masks(Options):
-    """How masks and other targets are read."""
+    """These options say how masks and other targets are read."""
 
     target: str = option("mask", "what the second folder holds", choices=("mask", "image", "depth"))
     mask_map: Any = option(
@@ -41,7 +41,7 @@ class Masks(Options):
 
 
 def mask_map(given: Any) -> dict[str, int]:
-    """From a dict, its text or a file, to {"255": 1} or {"#ff0000": 1}."""
+    """Turn a dict, its text or a file into {"255": 1} or {"#ff0000": 1}."""
     if isinstance(given, Mapping):
         entries: Iterable[str] = (f"{key} = {value}" for key, value in given.items())
     elif isinstance(given, str) and "=" in given and not os.path.exists(given):

@@ -1,4 +1,5 @@
-"""Where everything lies in a dataset's folder, and the order in which it comes and goes."""
+"""This module says where everything lies in a dataset's folder, and the order in which it comes and
+goes."""
 
 import contextlib
 import io
@@ -46,14 +47,16 @@ def shard_file(job: Job, number: int) -> str:
 
 
 def column_folder(name: str, index: bool = False) -> str:
-    """Of an annotated column. Whatever is not a small letter, a digit, `_` or `-` is written in
-    hexadecimal, so that no name leads elsewhere, or meets another where letter case is ignored."""
+    """Name the folder of an annotated column. Whatever is not a small letter, a digit, `_` or `-`
+    is written in hexadecimal, so that no name leads elsewhere, or meets another where letter case
+    is ignored."""
     plain = re.sub("[^a-z0-9_-]+", lambda odd: f"+{odd[0].encode().hex()}+", name)
     return f"{COLUMNS}/{plain}" + ("/__index" if index else "")
 
 
 def column_files(name: str, kind: ColumnType, number: int) -> tuple[str, str]:
-    """A shard's values of an annotated column, and their index, which only a blob has apart."""
+    """Return a shard's values of an annotated column, and their index, which only a blob has
+    apart."""
     values = part(number, ".parquet", column_folder(name))
     return values, part(number, ".parquet", column_folder(name, index=kind.is_blob))
 
@@ -68,7 +71,7 @@ def listed_column_files(manifest: Manifest) -> set[str]:
 
 
 def is_shard_name(name: str) -> bool:
-    """Whether this is the name of a shard in a dataset's folder, in any format."""
+    """Say whether this is the name of a shard in a dataset's folder, in any format."""
     found = re.fullmatch(r"part-\d{5,}(\..*)", name)
     return found is not None and found[1] in shard_endings()
 
@@ -126,7 +129,7 @@ class DatasetFolder(storage.Folder):
         return self._load(JOB, Job.from_json)
 
     def so_far(self) -> tuple[Manifest, bool]:
-        """The shards that exist, and whether the dataset is finished."""
+        """Return the shards that exist, and whether the dataset is finished."""
         if manifest := self.manifest():
             return manifest, True
         if self.exists(COMMIT):
@@ -179,7 +182,8 @@ class DatasetFolder(storage.Folder):
         return buffer.getvalue()
 
     def failure_examples(self, manifest: Manifest, most: int) -> dict[str, list[dict[str, Any]]]:
-        """Up to `most` failures of each reason, the commonest reason first, from few files."""
+        """Return up to `most` failures of each reason, the commonest reason first, from few
+        files."""
         totals = manifest.counts()["failures"]
         found: dict[str, list[dict[str, Any]]] = {
             r: [] for r in sorted(totals, key=totals.get)[::-1]

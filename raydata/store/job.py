@@ -1,4 +1,4 @@
-"""What a dataset is to hold (the job), and what it came to hold (receipts and the manifest)."""
+"""A job says what a dataset is to hold. Receipts and the manifest say what it came to hold."""
 
 import base64
 import dataclasses
@@ -104,7 +104,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Annotation:
-    """A column that was added to a finished dataset, and lies beside its shards."""
+    """An annotation is a column that was added to a finished dataset, and lies beside its
+    shards."""
 
     kind: ColumnType
     made_by: str  # a stage's identity, or the name of a command
@@ -131,7 +132,7 @@ class Annotation:
 
 @dataclass(frozen=True)
 class ColumnFile:
-    """One shard's part of an annotated column."""
+    """This describes one shard's part of an annotated column."""
 
     filled: int  # rows that have been given a value, which may be null
     bytes: int
@@ -141,7 +142,7 @@ class ColumnFile:
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotatedSpec(ShardSpec):
-    """The columns that readers see, of which the shards hold those in `stored`."""
+    """This spec has the columns that readers see, of which the shards hold those in `stored`."""
 
     stored: ShardSpec
     annotated: frozenset[str]
@@ -149,7 +150,8 @@ class AnnotatedSpec(ShardSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotatedJob(Job):
-    """A job with the columns and classes that were added to its dataset. It is never stored."""
+    """This is a job with the columns and classes that were added to its dataset. It is never
+    stored."""
 
     stored: ShardSpec
     annotated: frozenset[str]
@@ -162,13 +164,13 @@ class AnnotatedJob(Job):
 
 
 def stored_spec(spec: ShardSpec) -> ShardSpec:
-    """Without the annotated columns."""
+    """Return the spec without the annotated columns."""
     return spec.stored if isinstance(spec, AnnotatedSpec) else spec
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """Proof that a shard was published whole."""
+    """A receipt is proof that a shard was published whole."""
 
     number: int
     file: str
@@ -214,7 +216,8 @@ class Manifest:
 
     @cached_property
     def job(self) -> Job:
-        """What readers see: the shards' columns, and the annotated ones over and after them."""
+        """This is what readers see: the shards' columns, and the annotated ones over and after
+        them."""
         built = self.built
         if not self.annotations:
             return built
@@ -235,12 +238,12 @@ class Manifest:
         return total
 
     def missing(self, name: str) -> int:
-        """How many rows an annotated column has no value for."""
+        """Say how many rows an annotated column has no value for."""
         files = (shard.annotations[name] for shard in self.shards if name in shard.annotations)
         return sum(shard.rows for shard in self.shards) - sum(file.filled for file in files)
 
     def gaps(self) -> Iterator[str]:
-        """Warnings of the values that annotated columns lack, or have made stale."""
+        """Yield warnings of the values that annotated columns lack, or have made stale."""
         encoder, added = self.built.options.get("text_encoder"), self.annotations
         if (
             encoder

@@ -1,4 +1,5 @@
-"""Read what earlier releases stored. Their files are never rewritten just to be read."""
+"""This module reads what earlier releases stored. Their files are never rewritten just to be
+read."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Write one shard with its index and its failures, and publish them, the receipt last.
+"""A draft writes one shard, and publishes it with its index, its failures and its ledger.
 
 The index is a small Parquet file of the shard's rows without their blobs, plus each blob's place
 and digest. With it, filters, splits and reports cost the same in every format, and open no shard.
@@ -32,7 +32,7 @@ DIGEST = "__digest"  # of the main image or clip, the only one that version 1 ha
 
 
 class BlobColumns(NamedTuple):
-    """The names of the index's columns that describe a blob."""
+    """These are the names of the index's columns that describe a blob."""
 
     offset: str
     length: str
@@ -45,7 +45,8 @@ def blob_columns(spec: ShardSpec, blob: str) -> BlobColumns:
 
 
 def inputs_column(name: str) -> str:
-    """Beside an annotated column: a digest of what each value was made from, or null for none."""
+    """Name the companion of an annotated column. It has a digest of what each value was made from,
+    or null for none."""
     return f"__inputs_{name}"
 
 
@@ -75,7 +76,7 @@ class ShardDraft:
         return len(self._failures)
 
     def add(self, row: Row) -> None:
-        """`row` is in its stored form, though a blob may still be an array or a list."""
+        """Add a row. `row` is in its stored form, though a blob may still be an array or a list."""
         for name in self._spec.blobs:
             if not isinstance(row[name], bytes | None):
                 row = {**row, **self._spec.columns[name].store_cells(name, row[name])}
