@@ -18,7 +18,7 @@ from raydata.sources import splits
 from raydata.sources.files import walk
 from raydata.sources.listing import NAME, Source, StreamedListing, given_paths, reference_table
 from raydata.sources.metadata.boxes import hub
-from raydata.sources.metadata.boxes.objects import StreamedObjects
+from raydata.sources.metadata.boxes.objects import StreamedObjects, note_text
 from raydata.sources.options import Names as Names
 from raydata.sources.options import UrlOptions
 from raydata.sources.tables import read
@@ -132,6 +132,8 @@ class UrlTable(Source):
 
         def batches(uri: str) -> Iterator[pa.Table]:
             for rows in interpreter.batches(parts[uri]):
+                if hub.OBJECTS in rows.column_names and self.options.box_format != "none":
+                    note_text(ledger, rows[hub.OBJECTS])
                 yield reader.applied(rows, uri) if reader else rows
             if self.options.keep_cols is None:
                 ledger.extend(by_uri[uri].ledger)

@@ -143,6 +143,10 @@ def test_what_is_assumed_of_objects_is_told(tmp_path, cell, columns, words, are_
     assert pa.types.is_struct(kept.schema.field("objects").type) and not kept.ledger
 
 
+def test_objects_that_came_as_text_are_told(tmp_path):
+    assert "cells are text" in told(ImageFolder(hub(tmp_path, {"bbox": [["n/a", 1, 9, 9]]})))
+
+
 def test_a_box_format_needs_objects(tmp_path):
     with pytest.raises(RaydataError, match="box_format needs a table"):
         listing(ImageFolder(files(tmp_path, "0.jpg"), box_format="xyxy"))

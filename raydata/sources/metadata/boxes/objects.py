@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raydata.columns.boxes import BOX_TYPES
 from raydata.core.ledger import Ledger
@@ -13,7 +14,14 @@ from raydata.sources.tables import cells
 from raydata.sources.tables.read import Table
 
 FRAME = "upright"  # as Hugging Face turns a photo when it reads it
+_UNMOVED = "objects.bbox is stored as it came, and does not move with the pictures"
 _CONVINCING = 8  # boxes, all of which must look like corners before that is worth a word
+
+
+def note_text(ledger: Ledger, column: cells.Column) -> None:
+    """Tell of objects that came as text: from a CSV, or from JSON with a cell of another type."""
+    if column.type == pa.string() and pc.any(pc.match_substring(column, "bbox")).as_py():
+        ledger.add("unmoved_boxes", f"{_UNMOVED}, since its cells are text or differ in type")
 
 
 class Survey:
@@ -42,14 +50,13 @@ class Survey:
 
     def gives_boxes(self, columns: Collection[str], has_labels: bool) -> bool:
         """Say whether the objects become boxes. If they do not, the ledger says why."""
-        text = "objects.bbox is stored as it came, and does not move with the pictures"
         if self._boxes and not self._in_pixels:
-            self._ledger.add("unmoved_boxes", f"{text}, since its numbers are not pixels")
+            self._ledger.add("unmoved_boxes", f"{_UNMOVED}, since its numbers are not pixels")
         elif taken := BOX_TYPES.keys() & columns:
-            self._ledger.add("unmoved_boxes", f"{text}, since there is a column {min(taken)}")
+            self._ledger.add("unmoved_boxes", f"{_UNMOVED}, since there is a column {min(taken)}")
         elif has_labels and not self._format:
             remedy = "--box-format xywh takes the boxes in place of the labels"
-            self._ledger.add("unmoved_boxes", text, remedy=remedy)
+            self._ledger.add("unmoved_boxes", _UNMOVED, remedy=remedy)
         else:
             return self._source.corrects(
                 self._ledger, "did not move objects.bbox with the pictures"

@@ -2,7 +2,7 @@
 
 from raydata.sources.listing import BOX_NAMES, CLASS_NAMES, GIVEN_BY, NUMBER
 from raydata.sources.metadata.boxes import annotation, hub
-from raydata.sources.metadata.boxes.objects import FRAME, Survey
+from raydata.sources.metadata.boxes.objects import FRAME, Survey, note_text
 from raydata.sources.metadata.inputs import Inputs
 from raydata.sources.metadata.layouts import MetadataLayout
 from raydata.sources.options import ImageOptions
@@ -16,6 +16,8 @@ def read(inputs: Inputs) -> None:
     fields = hub.fields(table[hub.OBJECTS].type) if hub.OBJECTS in names else []
     if not fields or BOX_NAMES in names:
         hub.check_not_asked(box_format)
+        if hub.OBJECTS in names:
+            note_text(inputs.ledger, table[hub.OBJECTS])
         return
     labels = [name for name in (NUMBER, CLASS_NAMES) if name in names]
     has_labels = bool(labels) or table["class_name"].null_count < len(table)
