@@ -4,10 +4,12 @@ import pyarrow as pa
 import pytest
 import webdataset
 from support.annotating import annotate, build, rows
+from support.datasets import dataset_of
 from support.pictures import photo_folder, put, tree
 
 import raydata
 from raydata.cli.main import main
+from raydata.columns import Bytes, Key
 from raydata.store.folder import DatasetFolder
 from raydata.store.formats import FORMATS
 from raydata.store.reader import shard_rows
@@ -74,6 +76,18 @@ def test_other_names_are_refused_before_any_change(root, tmp_path, name):
     with pytest.raises(raydata.RaydataError, match="cannot name a column|too long"):
         annotate(out, stage([name]))
     assert tree(out) == before
+
+
+@pytest.mark.parametrize("name", ["__json", "__row", "__offset_blob", "__digest_blob"])
+def test_no_shard_is_written_with_a_name_that_raydata_needs(tmp_path, name):
+    def write(name):
+        columns = {"key": Key(), "blob": Bytes(), name: Bytes()}
+        dataset_of(tmp_path, columns, [{"key": "a", "blob": b"1", name: b"2"}], "hdf5")
+
+    with pytest.raises(raydata.RaydataError, match="cannot name a column"):
+        write(name)
+    assert not tree(tmp_path)
+    write("__index_level_0__")
 
 
 def test_a_tables_column_is_refused_likewise(root, tmp_path):

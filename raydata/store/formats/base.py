@@ -64,10 +64,21 @@ class ShardSpec:
         return first_of(self.columns, Image, Clip)
 
 
+def _check_free(spec: ShardSpec) -> None:
+    """`write` keeps names such as pandas' `__index_level_0__`, unless raydata needs them."""
+    taken = {"__shard", "__row", "__dataset", "__digest"}
+    taken |= {f"__{part}_{blob}" for blob in spec.blobs for part in ("offset", "length", "digest")}
+    if spec.format in ("hdf5", "lmdb"):
+        taken |= {"__json", "__null", "__empty"} & set(spec.blobs)
+    for name in sorted(taken & set(spec.columns)):
+        check_column_name(name)
+
+
 class Writer(ABC):
     """A writer writes one shard to a local file, holding only a few rows in memory."""
 
     def __init__(self, path: Path, spec: ShardSpec, number: int) -> None:
+        _check_free(spec)
         self.path = path
         self.spec = spec
         self.number = number
