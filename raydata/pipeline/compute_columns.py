@@ -21,7 +21,7 @@ from raydata.core.ledger import Ledger
 from raydata.core.options import Run
 from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.scheduling import running
-from raydata.pipeline.workers.entries import Entry
+from raydata.pipeline.workers.entries import ShardEntry
 from raydata.pipeline.workers.runner import MANY_SHARDS, Progress, Runner, ShardWork
 from raydata.pipeline.workers.stage_runner import UNWANTED, StageRunner
 from raydata.stages.stage import Stage
@@ -160,7 +160,7 @@ class ColumnRunner:
             work.folder.write_json(work.note(number), receipt | more)
             work.folder.delete(work.marker(number))
 
-    def _entries(self, number: int, due: np.ndarray) -> Iterator[Entry]:
+    def _entries(self, number: int, due: np.ndarray) -> Iterator[ShardEntry]:
         inputs = self._work.inputs
         spec, shard = inputs.manifest.job.spec, inputs.manifest.shards[number]
         beside = (n for name in inputs.names for n in spec.columns[name].index_columns)
@@ -171,7 +171,7 @@ class ColumnRunner:
         if rows and not reader.has_digests(rows[0], blobs):
             check_shard(inputs.folder, shard)
         for position, row in zip(due.tolist(), rows, strict=True):
-            yield Entry(position, row[KEY], shard.file, row | reader.read_all([row], blobs)[0])
+            yield ShardEntry(position, row[KEY], shard.file, row | reader.read_all([row], blobs)[0])
 
 
 def shards_to_compute(columns: ColumnChange, stage: Stage) -> list[int]:

@@ -81,7 +81,7 @@ class Request:
             return self
         if listing_version > LISTING_VERSION:
             raise UsageError("A later raydata built this dataset: upgrade to change it.")
-        return self._listing_again(self.source.under(listing_version), self.layout)
+        return self._listing_again(self.source.with_listing_version(listing_version), self.layout)
 
     def source_option(self, name: str) -> Any:
         """Return an option of the source, or None if its kind has no such option."""

@@ -15,8 +15,8 @@ from raydata.pipeline import shard_sizes
 from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.ray import cluster
 from raydata.pipeline.workers import local
-from raydata.pipeline.workers.reuse import Previous
-from raydata.pipeline.workers.runner import Progress, ShardWork, Work
+from raydata.pipeline.workers.reuse import PreviousDataset
+from raydata.pipeline.workers.runner import BuildWork, Progress, ShardWork
 from raydata.stages.stage import Stage
 from raydata.store.folder import TEMP, DatasetFolder
 from raydata.store.job import Job, Manifest, Receipt
@@ -39,7 +39,7 @@ def build_shards(
     receipts: list[Receipt],
     worker: Worker,
     run: Run,
-    previous: Previous | None = None,
+    previous: PreviousDataset | None = None,
 ) -> Manifest:
     """Build the shards that have no receipt, and return the manifest, which is not yet written."""
     done = {receipt.number: receipt for receipt in receipts}
@@ -53,7 +53,7 @@ def build_shards(
         if Pixels in decoder.option_groups:
             kernel.warn_if_missing()
         timeout = run.decode_timeout or decoder.hung_after
-        work = Work(folder, job, decoder, stages, timeout, uuid.uuid4().hex, previous)
+        work = BuildWork(folder, job, decoder, stages, timeout, uuid.uuid4().hex, previous)
         start = sum(progress.done for progress in latest.values())
         with (
             ProgressBar(job.inputs, start) as bar,

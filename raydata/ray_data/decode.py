@@ -20,7 +20,7 @@ from raydata.core.ledger import NOTES
 from raydata.core.options import Clips, Download, Pixels, Run
 from raydata.core.records import Reference, Row
 from raydata.decoders.decoder import Decoder, decoder_for
-from raydata.pipeline.workers.isolation import Isolated
+from raydata.pipeline.workers.isolation import IsolatedDecoder
 from raydata.pipeline.workers.outcomes import outcomes
 from raydata.ray_data.blocks import (
     FAILURE_COLUMNS,
@@ -48,14 +48,14 @@ class _Children:
 
     def __init__(self, decoder: Decoder, timeout: float | None) -> None:
         self.decoder, self._timeout = decoder, timeout or decoder.hung_after
-        self._idle: queue.SimpleQueue[Isolated] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[IsolatedDecoder] = queue.SimpleQueue()
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[Isolated]:
+    def borrowed(self) -> Iterator[IsolatedDecoder]:
         try:
             child = self._idle.get_nowait()
         except queue.Empty:
-            child = Isolated(self.decoder, self._timeout)
+            child = IsolatedDecoder(self.decoder, self._timeout)
             weakref.finalize(self, child.close)
         try:
             yield child

@@ -245,7 +245,7 @@ class Source(ABC):
         """Refuse a build's options that would suit this source if it were made differently."""
         return
 
-    def under(self, listing_version: int) -> Self:
+    def with_listing_version(self, listing_version: int) -> Self:
         """Return this source, listed as a dataset's first inputs were."""
         source = copy.copy(self)
         source.listing_version = listing_version

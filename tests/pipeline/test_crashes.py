@@ -23,7 +23,7 @@ from raydata.cli.main import main
 from raydata.core.errors import OutageError
 from raydata.decoders.images import ImageDecoder
 from raydata.pipeline.request import Request
-from raydata.pipeline.workers.runner import ShardRunner, Work
+from raydata.pipeline.workers.runner import BuildWork, ShardRunner
 from raydata.store.folder import DatasetFolder
 
 
@@ -68,7 +68,7 @@ def test_a_retry_after_the_receipt_repeats_its_reports_and_not_its_work(site, tm
     source, out = raydata.UrlTable(*sources.made("urls", tmp_path, site, 4)), tmp_path / "out"
     request = Request(source, {"size": 16, "allow_private": True})
     folder, request.decoder.tick = DatasetFolder.at(out), 2
-    work = Work(folder, request.plan_all(folder), request.decoder, (), None, "run")
+    work = BuildWork(folder, request.plan_all(folder), request.decoder, (), None, "run")
     folder.write(work.marker(), b"")
     first = list(ShardRunner(work)(0))
     written = chaos.finished_shards(out)

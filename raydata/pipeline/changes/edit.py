@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from raydata.core.errors import TRANSIENT, RaydataError, opt
 from raydata.core.options import Run
 from raydata.pipeline.scheduling import TooManyFailures, Worker, build_shards, listed
-from raydata.pipeline.workers.reuse import LOST, Previous
+from raydata.pipeline.workers.reuse import LOST, PreviousDataset
 from raydata.store.annotations import ColumnChange
 from raydata.store.change import Change
 from raydata.store.folder import RECEIPTS, DatasetFolder, part
@@ -31,7 +31,7 @@ class Edit:
 
     name: str  # the same edit of the same dataset has the same name, and so resumes
     prepare: Callable[[DatasetFolder], Job]  # writes the plan of the shards to build
-    previous: Previous | None = None  # None replaces the dataset
+    previous: PreviousDataset | None = None  # None replaces the dataset
     kept: Collection[Receipt] = ()  # shards that stay as they are
     resumable: bool = True
     # Carries the annotated columns over to the new shards, and gives the manifest to commit.
@@ -100,7 +100,7 @@ def check_some_written(manifest: Manifest) -> None:
 
 
 def _check_worth_committing(
-    manifest: Manifest, folder: DatasetFolder, previous: Previous | None, run: Run
+    manifest: Manifest, folder: DatasetFolder, previous: PreviousDataset | None, run: Run
 ) -> None:
     if previous is None or previous.had_rows:
         check_some_written(manifest)

@@ -21,7 +21,7 @@ from raydata.pipeline.changes.difference import Difference
 from raydata.pipeline.changes.edit import Edit
 from raydata.pipeline.changes.recipe import ADVICE, check_recipe
 from raydata.pipeline.request import Request
-from raydata.pipeline.workers.reuse import MENDABLE, Previous
+from raydata.pipeline.workers.reuse import RETRIED_ON_UPDATE, PreviousDataset
 from raydata.sources.folders import FolderSource
 from raydata.sources.listing import NAME, FileListing, Listing, StreamedListing
 from raydata.sources.tables.cells import with_column
@@ -110,7 +110,9 @@ def plan_edit(
             edited = request.plan_more(change, edited, _new_inputs(found.added, folder, job))
         return edited
 
-    previous = Previous.of(folder, old, stale, again=MENDABLE + retry.reasons(retrying))
+    previous = PreviousDataset.of(
+        folder, old, stale, again=RETRIED_ON_UPDATE + retry.reasons(retrying)
+    )
     name = _name(request, old.to_json(), run.update, retrying, run.drop_lost, sorted(stale))
     removed = len(found.matched.gone) if found.matched and run.update else 0
     rebuilt = _count_rebuilt(found, unread) if same_columns else old.job.inputs - removed
@@ -219,9 +221,9 @@ def _unread_files(folder: DatasetFolder, old: Manifest) -> dict[int, list[str]]:
     because fixing a file need not change its time."""
     found = {}
     for shard in old.shards:
-        if set(shard.failures) & set(MENDABLE):
+        if set(shard.failures) & set(RETRIED_ON_UPDATE):
             failures = folder.read_part(FAILURES, shard.number)
-            keys = failures["key"].filter(pc.is_in(failures["reason"], pa.array(MENDABLE)))
+            keys = failures["key"].filter(pc.is_in(failures["reason"], pa.array(RETRIED_ON_UPDATE)))
             planned = plan.references(folder, old.job, shard.number)
             tried = planned["key"].filter(planned["failure_reason"].is_null())
             if unread := tried.filter(pc.is_in(tried, keys)).to_pylist():

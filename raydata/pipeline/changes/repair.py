@@ -18,7 +18,7 @@ from raydata.pipeline.compute_columns import compute_columns
 from raydata.pipeline.request import built_in_stages
 from raydata.pipeline.scheduling import Worker
 from raydata.pipeline.workers.child import Child, ChildDied, can_fork
-from raydata.pipeline.workers.reuse import Previous, sound_inputs
+from raydata.pipeline.workers.reuse import PreviousDataset, sound_inputs
 from raydata.sources.files import walk
 from raydata.sources.listing import as_records
 from raydata.stages.built_in import stages_for
@@ -60,7 +60,7 @@ def repair(
             f"without them with {opt('drop_lost')}, and then join the table again."
         )
     with transaction(folder, manifest) as folder:
-        previous = Previous.of(folder, bare, damaged)
+        previous = PreviousDataset.of(folder, bare, damaged)
         sound = {number: _sound_inputs(previous, number) for number in previous.receipts}
         unsound = [r for n in damaged for r in _unsound(previous, n, sound.get(n, set()))]
         lost = dict(filter(None, storage.in_parallel(functools.partial(_lost, job), unsound)))
@@ -139,7 +139,7 @@ def _recorded_worker(decodes: bool, job: Job) -> tuple[Decoder, tuple[Stage, ...
     return decoder_for(job.kind)(options, job.sources), tuple(stages)
 
 
-def _sound_inputs(previous: Previous, number: int) -> set[str]:
+def _sound_inputs(previous: PreviousDataset, number: int) -> set[str]:
     """Read the shard in a child process, since a damaged file can crash its format's library."""
     decoder, folder = decoder_for(previous.job.kind), previous.folder
     read = functools.partial(sound_inputs, folder, previous.job, previous.receipts[number], decoder)
@@ -151,7 +151,7 @@ def _sound_inputs(previous: Previous, number: int) -> set[str]:
     return found
 
 
-def _unsound(previous: Previous, number: int, sound: set[str]) -> Iterator[Reference]:
+def _unsound(previous: PreviousDataset, number: int, sound: set[str]) -> Iterator[Reference]:
     """Yield a damaged shard's inputs that must be decoded again."""
     try:
         references = as_records(plan.references(previous.folder, previous.job, number))

@@ -13,8 +13,8 @@ import pyarrow as pa
 import ray
 
 from raydata.pipeline.workers import runner
-from raydata.pipeline.workers.entries import Entry, from_batches, to_batches
-from raydata.pipeline.workers.runner import Progress, Seconds, ShardWork, Work
+from raydata.pipeline.workers.entries import ShardEntry, from_batches, to_batches
+from raydata.pipeline.workers.runner import BuildWork, Progress, Seconds, ShardWork
 from raydata.pipeline.workers.stage_runner import StageRunner
 from raydata.store.job import Receipt
 
@@ -35,7 +35,9 @@ def read_progress(block: pa.Table) -> Iterator[Progress]:
         yield Progress(**fields, receipt=receipt and Receipt.from_json(receipt))
 
 
-def _shard_block(work: Work, number: int, entries: Iterable[Entry], seconds: Seconds) -> pa.Table:
+def _shard_block(
+    work: BuildWork, number: int, entries: Iterable[ShardEntry], seconds: Seconds
+) -> pa.Table:
     batches, sink = to_batches(entries, work.job.columns), pa.BufferOutputStream()
     batch = next(batches)
     with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -63,7 +65,7 @@ class BuildShards:
 class DecodeShards:
     """This actor takes shard numbers, and hands the decoded shards to the first stage."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: BuildWork) -> None:
         self._work = work
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
@@ -77,7 +79,7 @@ class DecodeShards:
 class RunStage:
     """This actor runs one stage. The actors of the last stage publish the shards."""
 
-    def __init__(self, work: Work, step: int) -> None:
+    def __init__(self, work: BuildWork, step: int) -> None:
         self._work, self._step = work, step
         self._runner = StageRunner(work.stages[step - 1], work.job.columns)
 

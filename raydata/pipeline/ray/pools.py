@@ -18,7 +18,7 @@ import ray.data
 from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.ray import cluster
 from raydata.pipeline.ray.actors import BuildShards, DecodeShards, RunStage, read_progress
-from raydata.pipeline.workers.runner import Progress, ShardWork, Work
+from raydata.pipeline.workers.runner import BuildWork, Progress, ShardWork
 from raydata.store import plan
 from raydata.store.folder import TEMP
 
@@ -65,7 +65,7 @@ def _pools(work: ShardWork, shards: int, workers: int | None) -> list[Pool]:
     cpus, gpus = total.get("CPU", 0), total.get("GPU", 0)
     most = min(workers or shards, shards)
     pools = []
-    if isinstance(work, Work):
+    if isinstance(work, BuildWork):
         at_once, queues = work.decoder.shards_at_once, not work.decoder.uneven
         pools.append(Pool("decoding", 1, 0, most, at_once=at_once, queues=queues))
     for stage in work.stages:
@@ -107,7 +107,7 @@ def on_ray(
     work: ShardWork, shards: list[int], workers: int | None
 ) -> Generator[Progress, None, None]:
     files = []
-    if isinstance(work, Work):
+    if isinstance(work, BuildWork):
         first = plan.references(work.folder, work.job, shards[0])
         files = first["source"].filter(first["size"].is_valid())[:1].to_pylist()
     cluster.check_visible([work.folder.path(work.marker()), *files])

@@ -18,7 +18,7 @@ _INPUT, _KEY, _SOURCE, _REASON, _MESSAGE, _COMPLETE = (
 
 
 @dataclass(slots=True)
-class Entry:
+class ShardEntry:
     """An entry holds one row of an input, or the reason why it has none."""
 
     input: int  # its position in the shard's plan
@@ -30,18 +30,20 @@ class Entry:
     complete: bool = False  # a row from an earlier shard, which has the stages' columns already
     notes: tuple[ledger.Entry, ...] = ()  # they outlast the row, since its input may have others
 
-    def failed(self, reason: str, message: str) -> "Entry":
-        return Entry(self.input, self.key, self.source, None, reason, message, notes=self.notes)
+    def failed(self, reason: str, message: str) -> "ShardEntry":
+        return ShardEntry(
+            self.input, self.key, self.source, None, reason, message, notes=self.notes
+        )
 
     @property
     def failure(self) -> Failure:
         return Failure(self.key, self.source, self.reason, self.message)
 
 
-def to_batches(entries: Iterable[Entry], columns: Columns) -> Iterator[pa.RecordBatch]:
+def to_batches(entries: Iterable[ShardEntry], columns: Columns) -> Iterator[pa.RecordBatch]:
     """Yield the entries as one batch or more. Columns that later stages will add are null."""
     blobs = [name for name, kind in columns.items() if kind.is_blob]
-    held: list[Entry] = []
+    held: list[ShardEntry] = []
     size = 0
     for entry in entries:
         if len(held) >= _BATCH_ROWS or size >= _BATCH_BYTES:
@@ -53,7 +55,7 @@ def to_batches(entries: Iterable[Entry], columns: Columns) -> Iterator[pa.Record
     yield _batch(held, columns)
 
 
-def _batch(entries: list[Entry], columns: Columns) -> pa.RecordBatch:
+def _batch(entries: list[ShardEntry], columns: Columns) -> pa.RecordBatch:
     rows = [entry.row or {} for entry in entries]
     arrays = {
         name: kind.to_arrow([row.get(name) for row in rows]) for name, kind in columns.items()
@@ -68,7 +70,7 @@ def _batch(entries: list[Entry], columns: Columns) -> pa.RecordBatch:
     return pa.record_batch(arrays)
 
 
-def from_batches(batches: Iterable[pa.RecordBatch], columns: Columns) -> Iterator[Entry]:
+def from_batches(batches: Iterable[pa.RecordBatch], columns: Columns) -> Iterator[ShardEntry]:
     for batch in batches:
         cells = zip(*(kind.from_arrow(batch[name]) for name, kind in columns.items()), strict=True)
         own = (
@@ -79,7 +81,9 @@ def from_batches(batches: Iterable[pa.RecordBatch], columns: Columns) -> Iterato
             cells, *own, strict=True
         ):
             row = None if reason else dict(zip(columns, values, strict=True))
-            yield Entry(position, key, source, row, reason, message, complete, _from_text(notes))
+            yield ShardEntry(
+                position, key, source, row, reason, message, complete, _from_text(notes)
+            )
 
 
 def _to_text(notes: tuple[ledger.Entry, ...]) -> str | None:

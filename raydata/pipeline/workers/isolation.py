@@ -48,7 +48,7 @@ def _under_alarm(timeout: float, function: Callable[..., Any], *arguments: Any) 
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-class Isolated:
+class IsolatedDecoder:
     """This runs a decoder in a child process, which is started again whenever it dies."""
 
     def __init__(self, decoder: Decoder, timeout: float) -> None:

@@ -11,7 +11,7 @@ from functools import cached_property
 from raydata.core.errors import BadInput
 from raydata.core.records import Failure, Reference, Row, same_columns, same_files
 from raydata.decoders.decoder import Decoder
-from raydata.pipeline.workers.entries import Entry
+from raydata.pipeline.workers.entries import ShardEntry
 from raydata.sources.listing import as_records
 from raydata.store import plan, salvage
 from raydata.store.folder import DatasetFolder
@@ -19,12 +19,12 @@ from raydata.store.job import Job, Manifest, Receipt
 from raydata.store.shard import read_notes
 
 LOST = "lost"  # the reason of an input that had rows, and cannot be made again
-MENDABLE = ("unreadable", "missing", "changed")
+RETRIED_ON_UPDATE = ("unreadable", "missing", "changed")
 _NOTED_BY_STAGES = ("captions_cut", "captions_missing")  # again, if a reused row passes them again
 
 
 @dataclass(frozen=True)
-class Previous:
+class PreviousDataset:
     """This describes the dataset that a change starts from."""
 
     folder: DatasetFolder
@@ -44,7 +44,7 @@ class Previous:
         old: Manifest,
         shards: Collection[int],
         again: tuple[str, ...] = (),
-    ) -> "Previous":
+    ) -> "PreviousDataset":
         receipts = {shard.number: shard for shard in old.shards if shard.number in shards}
         return cls(folder, old.job, receipts, any(shard.rows for shard in old.shards), again)
 
@@ -70,7 +70,9 @@ class OldShard:
     Its rows are read once, so `entries` must be called in the order of the plan.
     """
 
-    def __init__(self, previous: Previous | None, number: int, job: Job, decoder: Decoder) -> None:
+    def __init__(
+        self, previous: PreviousDataset | None, number: int, job: Job, decoder: Decoder
+    ) -> None:
         self._job, self._decoder = job, decoder
         self._references: dict[str, Reference] = {}
         if previous is None or number not in previous.receipts:
@@ -115,9 +117,9 @@ class OldShard:
         )
         return reusable and reference.key in self._sound
 
-    def entries(self, position: int, reference: Reference) -> Iterator[Entry]:
+    def entries(self, position: int, reference: Reference) -> Iterator[ShardEntry]:
         key = reference.key
-        entry = Entry(position, key, reference.file.source)
+        entry = ShardEntry(position, key, reference.file.source)
         if key in self._previous.lost:
             yield entry.failed(LOST, self._previous.lost[key])
         elif failure := (self._failures or {}).get(key):
@@ -131,7 +133,7 @@ class OldShard:
                     row = {name: row.get(name) for name in self._job.columns} | reference.values
                 stored_notes = self._notes.pop(key, ())  # they go with its first row
                 notes = tuple(n for n in stored_notes if complete or n.kind not in _NOTED_BY_STAGES)
-                yield Entry(position, key, entry.source, row, complete=complete, notes=notes)
+                yield ShardEntry(position, key, entry.source, row, complete=complete, notes=notes)
 
     @cached_property
     def _rows(self) -> Iterator[tuple[str, Iterator[salvage.SalvagedRow]]]:

@@ -21,10 +21,14 @@ from raydata.core import ledger, storage
 from raydata.core.errors import BadInput, OutageError, RaydataError, one_line, opt
 from raydata.decoders.decoder import Decoder
 from raydata.pipeline import shard_sizes
-from raydata.pipeline.workers.entries import Entry, from_batches, to_batches
-from raydata.pipeline.workers.isolation import Isolated, prepare_with_timeout, rows_with_timeout
+from raydata.pipeline.workers.entries import ShardEntry, from_batches, to_batches
+from raydata.pipeline.workers.isolation import (
+    IsolatedDecoder,
+    prepare_with_timeout,
+    rows_with_timeout,
+)
 from raydata.pipeline.workers.outcomes import outcomes
-from raydata.pipeline.workers.reuse import OldShard, Previous
+from raydata.pipeline.workers.reuse import OldShard, PreviousDataset
 from raydata.pipeline.workers.stage_runner import StageRunner
 from raydata.sources.listing import as_records
 from raydata.stages.stage import Stage
@@ -118,7 +122,7 @@ class ShardWork(ABC):
 
 
 @dataclass(frozen=True)
-class Work(ShardWork):
+class BuildWork(ShardWork):
     """This is the work of a build."""
 
     folder: DatasetFolder
@@ -127,7 +131,7 @@ class Work(ShardWork):
     stages: tuple[Stage, ...]
     timeout: float | None  # None turns off the alarm, which would kill the process
     run: str
-    previous: Previous | None = None
+    previous: PreviousDataset | None = None
 
     def runner(self, node: str = "local", alarm: bool = True) -> Runner:
         return ShardRunner(self if alarm else dataclasses.replace(self, timeout=None), node)
@@ -156,7 +160,7 @@ class Work(ShardWork):
         return range(0) if many else range(self.decoder.tick, inputs, self.decoder.tick)
 
 
-def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
+def decode(work: BuildWork, number: int, seconds: Seconds) -> Iterator[ShardEntry]:
     """Yield the shard's entries, in the order of its plan."""
     decoder, isolate = work.decoder, work.begin(number, 0) > 0
     with work.writing():
@@ -168,7 +172,9 @@ def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
         rows = decoder.rows
         prepare: Callable[[list[Any]], None] | None = decoder.prepare
         if work.timeout and isolate:
-            rows = stack.enter_context(contextlib.closing(Isolated(decoder, work.timeout))).rows
+            rows = stack.enter_context(
+                contextlib.closing(IsolatedDecoder(decoder, work.timeout))
+            ).rows
             prepare = None
         elif work.timeout:
             rows = functools.partial(rows_with_timeout, decoder, work.timeout)
@@ -180,10 +186,10 @@ def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
                 yield from old.entries(position, reference)
             elif isinstance(outcome := next(results)[1], BadInput):
                 failure = old.as_recorded(reference, outcome)
-                yield Entry(position, key, source, None, failure.reason, failure.message)
+                yield ShardEntry(position, key, source, None, failure.reason, failure.message)
             else:
                 for row in outcome:
-                    yield Entry(position, key, source, row, notes=row.pop(ledger.NOTES, ()))
+                    yield ShardEntry(position, key, source, row, notes=row.pop(ledger.NOTES, ()))
         next(results, None)  # a downloader's last check comes after its last result
     if decoder.shards_at_once == 1:
         seconds["encode"] = decoder.encode_seconds - encoding
@@ -191,19 +197,19 @@ def decode(work: Work, number: int, seconds: Seconds) -> Iterator[Entry]:
 
 
 def run_stage(
-    work: Work,
+    work: BuildWork,
     runner: StageRunner,
     step: int,
     number: int,
-    entries: Iterable[Entry],
+    entries: Iterable[ShardEntry],
     seconds: Seconds,
-) -> Iterator[Entry]:
+) -> Iterator[ShardEntry]:
     # A second copy of a model is costly, and one death is usually a lost node or the decoder's.
     return runner.run(entries, seconds, isolate=work.begin(number, step) >= 2)
 
 
 def write(
-    work: Work, number: int, entries: Iterable[Entry], seconds: Seconds, node: str
+    work: BuildWork, number: int, entries: Iterable[ShardEntry], seconds: Seconds, node: str
 ) -> Iterator[Progress]:
     """Publish the shard, its receipt last. An input with any row counts as written."""
     with work.writing():
@@ -246,7 +252,7 @@ def write(
 class ShardRunner:
     """A shard runner does all the steps of a shard in this process."""
 
-    def __init__(self, work: Work, node: str = "local") -> None:
+    def __init__(self, work: BuildWork, node: str = "local") -> None:
         self._work, self._node = work, node
         self._stages = [StageRunner(stage, work.job.columns) for stage in work.stages]
 

@@ -11,7 +11,7 @@ from raydata.core.errors import BadInput, RaydataError, UsageError
 from raydata.core.ledger import NOTES
 from raydata.core.records import Row
 from raydata.pipeline.workers.child import Child, ChildDied
-from raydata.pipeline.workers.entries import Entry
+from raydata.pipeline.workers.entries import ShardEntry
 from raydata.stages.stage import KEEP, Stage, StageFunction
 
 Compute = Callable[[list[Row]], Iterator[list[Row | None]]]
@@ -29,8 +29,8 @@ class StageRunner:
         self._function: StageFunction | None = None
 
     def run(
-        self, entries: Iterable[Entry], seconds: defaultdict[str, float], isolate: bool
-    ) -> Iterator[Entry]:
+        self, entries: Iterable[ShardEntry], seconds: defaultdict[str, float], isolate: bool
+    ) -> Iterator[ShardEntry]:
         """Yield the entries with the stage's columns. With `isolate`, the stage runs in a child
         process, and a row that kills it becomes a failure."""
         if isolate:
@@ -42,8 +42,8 @@ class StageRunner:
             seconds["stages"] += time.perf_counter() - start
             yield from done
 
-    def _batches(self, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-        held: list[Entry] = []
+    def _batches(self, entries: Iterable[ShardEntry]) -> Iterator[list[ShardEntry]]:
+        held: list[ShardEntry] = []
         count = 0
         for entry in entries:
             held.append(entry)
@@ -53,7 +53,7 @@ class StageRunner:
                 held, count = [], 0
         yield held
 
-    def _applied(self, entries: list[Entry], compute: Compute) -> list[Entry]:
+    def _applied(self, entries: list[ShardEntry], compute: Compute) -> list[ShardEntry]:
         rows = {
             at: entry.row for at, entry in enumerate(entries) if entry.row and _needs_values(entry)
         }
@@ -73,13 +73,13 @@ class StageRunner:
                 row.update(cells)
         return done
 
-    def _isolated(self, entries: list[Entry]) -> list[Entry]:
-        done: list[Entry] = []
-        crashed: dict[int, Entry] = {}
+    def _isolated(self, entries: list[ShardEntry]) -> list[ShardEntry]:
+        done: list[ShardEntry] = []
+        crashed: dict[int, ShardEntry] = {}
         fresh = StageRunner(self.stage, self._columns, self._drops)
         with contextlib.closing(Child(fresh.compute)) as child:
 
-            def attempt(held: list[Entry], tries: int) -> None:
+            def attempt(held: list[ShardEntry], tries: int) -> None:
                 try:
                     done.extend(self._applied(held, child.call))
                 except ChildDied as death:
@@ -154,5 +154,5 @@ class StageRunner:
             ) from None
 
 
-def _needs_values(entry: Entry) -> bool:
+def _needs_values(entry: ShardEntry) -> bool:
     return entry.row is not None and not entry.complete
