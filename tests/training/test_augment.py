@@ -124,6 +124,7 @@ def test_a_transform_is_seeded_by_sample_and_epoch_in_any_process(varied, recipe
     before = torch.get_rng_state(), random.getstate()
     loader, here = Loader(dataset, 5, workers=2), Loader(dataset, 3, workers=0)
     first, second = dict(crops(loader)), dict(crops(loader))
+    del loader  # torch waits 5 s for each worker if the garbage collector ends them
     assert [first, second] == [dict(crops(here)), dict(crops(here))]
     assert sum(first[key] != second[key] for key in first) >= 11
     assert torch.equal(before[0], torch.get_rng_state()) and before[1] == random.getstate()
