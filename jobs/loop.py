@@ -77,7 +77,11 @@ def _train(task: Task, args: argparse.Namespace) -> dict[str, Any]:
     here = torch.device("cuda" if args.gpu else "cpu")
     device = ray.train.torch.get_device() if args.workers else here
 
-    def opened(side: str, classes: list[str] | None = None) -> Any:
+    def opened(side: str, like: Any = None) -> Any:
+        # A validation set that was built apart may number its classes in another way. (Ray cannot
+        # pickle a function that names both `torch` and `.classes`, so this stands in here.)
+        has_labels = {"label", "box_labels"} & set(task.reading.get("columns") or ["label"])
+        classes = like.classes if like is not None and has_labels else None
         split = {} if args.val else {"split": side, "val_fraction": args.val_fraction}
         path = args.val if args.val and side == "val" else args.shards
         common = {"size": args.size, "seed": args.seed, "normalize": True}
@@ -94,9 +98,7 @@ def _train(task: Task, args: argparse.Namespace) -> dict[str, Any]:
         )
 
     loader = opened("train")
-    # A validation set that was built apart may number its classes in another way.
-    has_labels = {"label", "box_labels"} & set(task.reading.get("columns") or ["label"])
-    validation = opened("val", loader.dataset.classes if has_labels else None)
+    validation = opened("val", loader.dataset)
     torch.manual_seed(args.seed)
     bare = task.model(loader.dataset)
     model = ray.train.torch.prepare_model(bare) if args.workers else bare.to(device)

@@ -163,4 +163,4 @@ def test_a_newer_or_wayward_manifest_is_refused(out, change, why):
     edit(out, change)
     with pytest.raises(raydata.RaydataError, match=why):
         raydata.open_dataset(out)
-    assert main(["verify", str(out), "--repair"]) == 1
+    assert main(["verify", str(out), "--repair"]) == (0 if why == "damaged" else 1)  # made again
