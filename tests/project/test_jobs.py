@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFilter
+from support import boxes
 from support.films import film
+from support.layouts import build
 from support.paths import PROJECT
 from support.pictures import photo, photo_folder, put
 
@@ -133,3 +135,12 @@ def test_only_sharp_and_distinct_pictures_are_trained_on(script, served, tmp_pat
     assert metrics["steps"] == 2  # one for the wide pictures, and one for the tall
     copies = raydata.open_dataset(out, filter="duplicate_of is not null")
     assert all(sample["url"].endswith("-half.png") for sample in copies)
+
+
+def test_the_detector_learns_to_find_squares(script, tmp_path):
+    places = np.random.default_rng(0).integers(0, 30, (48, 2)).tolist()
+    objects = {str(n): [(n % 2, x + 16, y, x + 48, y + 32)] for n, (x, y) in enumerate(places)}
+    out = build(boxes.source(boxes.dataset(tmp_path, objects)), tmp_path / "out", size=32)
+    words = ["--epochs", "6", "--batch-size", "8", "--lr", "0.003", *HERE]
+    scores = script("train_detector.py", out, "--val", out, *words)[0]["scores"]
+    assert scores[-1] > max(scores[0], 0.7), scores
