@@ -21,10 +21,13 @@ clusters.share_a_token()
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
 os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # one process less for each trainer
 os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # each checkpoint waits for a check
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests' networks are so small that threads only wait
+# Ray's reports on itself keep each of its processes busy, and nothing here reads them.
+os.environ.update(RAY_enable_metrics_collection="0", RAY_task_events_report_interval_ms="0")
 _TESTS = Path(__file__).parent
 _PATHS = _TESTS, _TESTS / "support/startup", *filter(None, [os.environ.get("PYTHONPATH")])
 os.environ["PYTHONPATH"] = os.pathsep.join(map(str, _PATHS))
-gc.set_threshold(100_000)  # as in support/startup
+gc.set_threshold(100_000)  # see support/startup
 for _name in ("RAY_ADDRESS", "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
     os.environ.pop(_name, None)
 
@@ -37,6 +40,8 @@ def pytest_collection_modifyitems(items):
             item.fixturenames = [*item.fixturenames, "local_ray"]
         if {"local_ray", "cluster"} & set(item.fixturenames):
             item.add_marker(pytest.mark.ray)
+        if {"script", "t5", "dinov2"} & set(item.fixturenames) or _needs_s3(item):
+            item.add_marker(pytest.mark.slow)
         if "local_ray" not in item.fixturenames:  # a file's tests share fixtures, so also a process
             kind = "ray" if item.get_closest_marker("ray") else "s3" if _needs_s3(item) else "plain"
             item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{kind}"))
@@ -63,8 +68,21 @@ def local_ray():
     ray.shutdown()
 
 
+@pytest.fixture(autouse=True)
+def _ship_test_functions(request):
+    """Send a test's functions to Ray's workers whole, or each would import the test's module."""
+    if "local_ray" not in request.fixturenames:
+        yield
+        return
+    from ray import cloudpickle
+
+    cloudpickle.register_pickle_by_value(request.module)
+    yield
+    cloudpickle.unregister_pickle_by_value(request.module)
+
+
 @pytest.fixture
-def script(local_ray, tmp_path, monkeypatch, capsys):
+def script(tmp_path, monkeypatch, capsys):
     """Runs one of jobs/ in this process, which has torch already. Gives the JSON that it prints."""
 
     def run(name, *words):

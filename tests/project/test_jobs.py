@@ -24,15 +24,6 @@ JOBS = PROJECT / "jobs"
 HERE = "--workers", 0  # the tests of clusters start real workers
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """These networks are so small that torch's threads only wait for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def test_the_demo_prints_what_it_made(local_ray, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["demo.py", str(tmp_path)])
     runpy.run_path(str(JOBS / "demo.py"), run_name="__main__")

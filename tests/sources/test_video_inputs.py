@@ -225,7 +225,7 @@ def test_no_spans_takes_whole_videos_and_keeps_the_columns(tmp_path, video, caps
     assert values(tmp_path / "whole", "start") == {"a.mp4#0": 70}
 
 
-def test_long_videos_get_a_shard_each_and_are_built_first(tmp_path, video):
+def test_long_videos_get_a_shard_each_and_are_built_first(local_ray, tmp_path, video):
     for number in range(200):
         put(tmp_path / f"in/{number:03}.mp4", b"")
     for name, size in (("100", 20_000_000), ("101", 30_000_000)):

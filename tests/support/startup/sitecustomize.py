@@ -7,5 +7,5 @@ and again, and once more at exit.
 import atexit
 import gc
 
-gc.set_threshold(100_000)
+gc.set_threshold(1_000_000)
 atexit.register(gc.freeze)
