@@ -44,7 +44,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if "local_ray" not in item.fixturenames:  # a file's tests share fixtures, so also a process
             kind = "ray" if item.get_closest_marker("ray") else "s3" if _needs_s3(item) else "plain"
-            item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{kind}"))
+            has_model = kind == "plain" and {"t5", "dinov2"} & set(item.fixturenames)
+            name = "models" if has_model else f"{item.path.stem}-{kind}"  # one import, of 10 s
+            item.add_marker(pytest.mark.xdist_group(name))
     items.sort(key=_needs_s3)  # while it warms up, the others run
     items.sort(
         key=lambda item: ("local_ray" in item.fixturenames, bool(item.get_closest_marker("ray")))

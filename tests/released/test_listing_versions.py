@@ -4,6 +4,7 @@ import json
 import tarfile
 
 import pytest
+from fixtures import version_2
 from support.checks import manifest
 from support.layouts import JPEG, archive, embedded, files, run, values
 from support.pictures import put
@@ -135,3 +136,9 @@ def test_version_2_keeps_its_misreading_and_says_how_to_correct_it(
 def _first(column):
     value = raydata.open_dataset("out")[0].get(column)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def test_a_dataset_that_the_release_misread_is_told_so_when_its_command_runs(tmp_path, caplog):
+    with version_2.working_copy(tmp_path):
+        version_2.run("voc")
+    assert "Pascal VOC's pixels" in caplog.text and "--overwrite" in caplog.text

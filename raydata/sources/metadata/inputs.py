@@ -57,7 +57,7 @@ class Inputs:
         self.passed_over[kind := kind_of(entry.key)] += 1
         if kind in self.describing:
             self.others[entry.key] = entry.file
-        if entry.file.is_in_tar:
+        if entry.file.inside and entry.file.is_in_tar:  # the first test spares most files a call
             self.members.append(entry.key)
         elif entry.file.problem and not walk.suffix(entry.key):  # perhaps a folder of a class
             self.ledger.add("broken_links", "links that lead to no file or folder", [entry.key])
@@ -128,9 +128,9 @@ class Inputs:
     def beside(self, suffix: str) -> list[str | None]:
         """Return the key of each input's namesake with this suffix, or [] if none has one."""
         stems = {
-            walk.stem(key): key
+            key[: -len(suffix)]: key
             for key, file in self.others.items()
-            if walk.suffix(key) == suffix and not file.problem
+            if key.lower().endswith(suffix) and not file.problem
         }
         keys = [
             stems.get(key) or stems.get(walk.stem(key)) or stems.get(self.samples.get(key, ""))
@@ -153,7 +153,7 @@ class Inputs:
             )
         folders = {key.rpartition("/")[0] for key in keys if key}
         strays = [
-            k for k in self.others if walk.suffix(k) == suffix and k.rpartition("/")[0] in folders
+            k for k in self.others if k.lower().endswith(suffix) and k.rpartition("/")[0] in folders
         ]
         if strays:
             self.ledger.add("sidecars_unmatched", f"{suffix} files named like no input", strays)
