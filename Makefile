@@ -18,7 +18,7 @@ FUZZ_SEED ?= 1
 help:
 	@echo "make demo    build a small dataset and read it back"
 	@echo "make test    run all the tests"
-	@echo "make check   lint, and the tests that need no Ray, model or S3 server"
+	@echo "make check   lint, and the quick tests: no Ray, models, buckets or released datasets"
 	@echo "make lint    ruff, mypy, import-linter, clang-format and the compilers' warnings"
 	@echo "make fuzz    the JPEG kernel under sanitizers: [FUZZ_SECONDS=20] [FUZZ_SEED=1]"
 	@echo "make bench   raydata beside its peers: PHOTOS=folders VIDEOS=folders [JOBS=...]"

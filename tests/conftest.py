@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -30,6 +31,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(map(str, _PATHS))
 gc.set_threshold(100_000)  # see support/startup
 for _name in ("RAY_ADDRESS", "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
     os.environ.pop(_name, None)
+# The builds sync thousands of small files, which is quicker in memory, if that has room.
+if os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 << 30:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+# These run whole programs, servers or the releases' datasets, so `make check` leaves them out.
+_SLOW = {"released", "project", "test_buckets", "test_crashes", "test_model", "test_small_jobs"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,17 +46,21 @@ def pytest_collection_modifyitems(items):
             item.fixturenames = [*item.fixturenames, "local_ray"]
         if {"local_ray", "cluster"} & set(item.fixturenames):
             item.add_marker(pytest.mark.ray)
-        if {"script", "t5", "dinov2"} & set(item.fixturenames) or _needs_s3(item):
+        has_model = {"t5", "dinov2"} & set(item.fixturenames)
+        if has_model or _needs_s3(item) or _SLOW & {item.path.parent.name, item.path.stem}:
             item.add_marker(pytest.mark.slow)
         if "local_ray" not in item.fixturenames:  # a file's tests share fixtures, so also a process
             kind = "ray" if item.get_closest_marker("ray") else "s3" if _needs_s3(item) else "plain"
-            has_model = kind == "plain" and {"t5", "dinov2"} & set(item.fixturenames)
-            name = "models" if has_model else f"{item.path.stem}-{kind}"  # one import, of 10 s
+            name = "models" if has_model and kind == "plain" else f"{item.path.stem}-{kind}"
             item.add_marker(pytest.mark.xdist_group(name))
     items.sort(key=_needs_s3)  # while it warms up, the others run
     items.sort(
         key=lambda item: ("local_ray" in item.fixturenames, bool(item.get_closest_marker("ray")))
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the tests have imported
 
 
 def _needs_s3(item):

@@ -110,7 +110,6 @@ def test_a_killed_driver_takes_its_own_ray_with_it(job, tmp_path):
 
 
 @pytest.mark.parametrize("kind", sources.TYPES)
-@pytest.mark.slow
 def test_an_input_that_crashes_or_hangs_native_code_is_isolated(site, tmp_path, kind):
     check_poison_is_isolated(site, tmp_path, kind)
 
@@ -169,7 +168,6 @@ def test_a_full_disk_stops_the_run_and_blames_no_input(photos, tmp_path, capsys,
         subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
-@pytest.mark.slow
 def test_a_kill_at_any_step_of_an_overwrite_leaves_the_old_dataset_or_the_new(tmp_path):
     root, old = photo_folder(tmp_path / "in", each=2), tmp_path / "old"
     put(root / "cat/bad.jpg", "junk")

@@ -312,7 +312,6 @@ class Links(World):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RAYDATA_MODEL_SEEDS", 3))))
 @pytest.mark.parametrize("kind", [Photos, Links])
-@pytest.mark.slow
 def test_no_sequence_of_commands_kills_and_damage_leaves_a_wrong_dataset(
     tmp_path, request, kind, seed
 ):
