@@ -1,12 +1,11 @@
 #include "render.h"
 
 #include "output.h"
-#include "planes.h"
 
 typedef struct {
     const Routines *routines;
     int channels; /* of the file */
-    Plane planes[3];
+    const Plane *planes;
     Filter columns, rows;
     /* Converted rows begin this many samples before `columns.low`, on a chroma sample. */
     int lead;
@@ -141,9 +140,8 @@ static bool allocate_rows(Workspace *workspace, Renderer *renderer, const Job *j
     return true;
 }
 
-static bool build_filters(Workspace *workspace, Renderer *renderer, const Header *header,
-                          const Job *job, int shrink) {
-    Axis columns = {
+static Axis column_axis(const Header *header, const Job *job, int shrink) {
+    return (Axis){
         .start = job->left / shrink,
         .stop = job->right / shrink,
         .available = divide_up(header->width, shrink),
@@ -151,17 +149,16 @@ static bool build_filters(Workspace *workspace, Renderer *renderer, const Header
         .reversed = job->swap ? job->down : job->across,
         .bicubic = job->bicubic,
     };
-    Axis rows = {
+}
+
+static Axis row_axis(const Header *header, const Job *job, int shrink) {
+    return (Axis){
         .start = job->top / shrink,
         .stop = job->bottom / shrink,
         .available = divide_up(header->height, shrink),
         .count = job->swap ? job->width : job->height,
         .bicubic = job->bicubic,
     };
-    Buffer *buffers = workspace->buffers;
-    return build_filter(&renderer->columns, columns, &buffers[BUFFER_COLUMN_FILTER]) &&
-           group_filter(&renderer->columns, &buffers[BUFFER_COLUMN_GROUPS]) &&
-           build_filter(&renderer->rows, rows, &buffers[BUFFER_ROW_FILTER]);
 }
 
 static void write_upright(Renderer *renderer, const Job *job, const Output *output) {
@@ -196,44 +193,87 @@ static void write_swapped(Renderer *renderer, const Job *job, const Output *outp
 }
 
 /* Written so that a NaN fails. */
-static bool job_fits(const Job *job, const Header *header, const Picture *out) {
+static bool job_fits(const Job *job, const Header *header) {
     return job->left >= 0 && job->left < job->right && job->right <= header->width &&
            job->top >= 0 && job->top < job->bottom && job->bottom <= header->height &&
-           job->width >= 1 && job->width <= out->width && out->width <= MAX_SIDE &&
-           job->height >= 1 && job->height <= out->height && out->height <= MAX_SIDE &&
+           min(job->width, job->height) >= 1 && max(job->width, job->height) <= MAX_SIDE &&
            (job->shrink == 1 || job->shrink == 2 || job->shrink == 4 || job->shrink == 8);
 }
 
-static Outcome decode_window(Workspace *workspace, Renderer *renderer, const Header *header,
-                             const Job *job, int shrink) {
-    if (!build_filters(workspace, renderer, header, job, shrink))
-        return DECLINED;
-    const Filter *columns = &renderer->columns, *rows = &renderer->rows;
-    int across = header->components[0].across;
-    renderer->lead = columns->low % across;
-    Region region = {columns->low - renderer->lead, rows->low, columns->high, rows->high};
-    double reduction = columns->scale < rows->scale ? columns->scale : rows->scale;
-    Outcome outcome =
-        decode_planes(workspace, header, shrink, reduction, region, job->checked, renderer->planes);
-    if (outcome == DECODED && shrink == 1 && across == 2) {
-        extend_sides(&renderer->planes[1]);
-        extend_sides(&renderer->planes[2]);
-    }
-    return outcome;
+static bool picture_fits(const Job *job, const Picture *out) {
+    return job->width <= out->width && job->height <= out->height &&
+           max(out->width, out->height) <= MAX_SIDE;
 }
 
-bool render(Workspace *workspace, const Job *job, const Picture *out) {
-    Header header;
-    if (!read_header(job->data, job->size, &header) || !job_fits(job, &header, out))
+/* The samples that a job reads. They begin on a chroma sample. */
+static Region region_of(const Header *header, const Job *job, int shrink) {
+    Region region;
+    axis_span(column_axis(header, job, shrink), &region.left, &region.right);
+    axis_span(row_axis(header, job, shrink), &region.top, &region.bottom);
+    region.left -= region.left % header->components[0].across;
+    return region;
+}
+
+static Outcome decode_shrunk(Workspace *workspace, const Job *jobs, int count, Decoded *decoded) {
+    const Header *header = &decoded->header;
+    int shrink = decoded->shrink;
+    Region all = region_of(header, jobs, shrink);
+    for (const Job *job = jobs + 1; job < jobs + count; job++) {
+        Region one = region_of(header, job, shrink);
+        all = (Region){min(all.left, one.left), min(all.top, one.top), max(all.right, one.right),
+                       max(all.bottom, one.bottom)};
+    }
+    decoded->region = all;
+    double across = axis_scale(column_axis(header, jobs, shrink));
+    double down = axis_scale(row_axis(header, jobs, shrink));
+    return decode_planes(workspace, header, shrink, across < down ? across : down, all,
+                         jobs->checked, decoded->planes);
+}
+
+bool decode_windows(Workspace *workspace, const Job *jobs, int count, Decoded *decoded) {
+    const Component *luma = &decoded->header.components[0];
+    if (count < 1 || !read_header(jobs->data, jobs->size, &decoded->header))
         return false;
+    for (const Job *job = jobs; job < jobs + count; job++)
+        if (!job_fits(job, &decoded->header))
+            return false;
     /* 4:1:1 has no chroma to spare. */
-    int shrink = max(header.components[0].across, header.components[0].down) > 2 ? 1 : job->shrink;
-    Renderer renderer = {.routines = workspace->routines, .channels = header.component_count};
+    decoded->shrink = count > 1 || max(luma->across, luma->down) > 2 ? 1 : jobs->shrink;
     Outcome outcome;
-    while ((outcome = decode_window(workspace, &renderer, &header, job, shrink)) == TOO_DETAILED)
-        shrink /= 2;
-    if (outcome == DECLINED || !allocate_rows(workspace, &renderer, job))
+    while ((outcome = decode_shrunk(workspace, jobs, count, decoded)) == TOO_DETAILED)
+        decoded->shrink /= 2;
+    if (outcome == DECODED && decoded->shrink == 1 && luma->across == 2) {
+        extend_sides(&decoded->planes[1]);
+        extend_sides(&decoded->planes[2]);
+    }
+    return outcome == DECODED;
+}
+
+static bool was_decoded(const Decoded *decoded, const Job *job) {
+    Region all = decoded->region, one = region_of(&decoded->header, job, decoded->shrink);
+    return one.left >= all.left && one.top >= all.top && one.right <= all.right &&
+           one.bottom <= all.bottom;
+}
+
+bool render_window(Workspace *workspace, const Decoded *decoded, const Job *job,
+                   const Picture *out) {
+    const Header *header = &decoded->header;
+    if (!job_fits(job, header) || !picture_fits(job, out) || !was_decoded(decoded, job))
         return false;
+    Renderer renderer = {
+        .routines = workspace->routines,
+        .channels = header->component_count,
+        .planes = decoded->planes,
+    };
+    Buffer *buffers = workspace->buffers;
+    if (!build_filter(&renderer.columns, column_axis(header, job, decoded->shrink),
+                      &buffers[BUFFER_COLUMN_FILTER]) ||
+        !group_filter(&renderer.columns, &buffers[BUFFER_COLUMN_GROUPS]) ||
+        !build_filter(&renderer.rows, row_axis(header, job, decoded->shrink),
+                      &buffers[BUFFER_ROW_FILTER]) ||
+        !allocate_rows(workspace, &renderer, job))
+        return false;
+    renderer.lead = renderer.columns.low % header->components[0].across;
 
     size_t unturned_size = (size_t)renderer.channels * job->width * (job->height | 1);
     if (job->swap && !reserve(&workspace->buffers[BUFFER_UNTURNED], unturned_size))
@@ -247,4 +287,10 @@ bool render(Workspace *workspace, const Job *job, const Picture *out) {
         write_upright(&renderer, job, &output);
     finish_rows();
     return true;
+}
+
+bool render(Workspace *workspace, const Job *job, const Picture *out) {
+    Decoded decoded;
+    return picture_fits(job, out) && decode_windows(workspace, job, 1, &decoded) &&
+           render_window(workspace, &decoded, job, out);
 }

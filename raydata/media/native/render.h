@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "workspace.h"
+#include "planes.h"
 
 typedef struct {
     const uint8_t *data;
@@ -21,3 +21,19 @@ typedef struct {
 /* Centres the window on `out`, with zeros around it. False declines the file, with `out` as it was.
  */
 bool render(Workspace *workspace, const Job *job, const Picture *out);
+
+/* The samples that some windows of one file need. They last until the workspace decodes again. */
+typedef struct {
+    Header header;
+    int shrink;
+    Region region;
+    Plane planes[3];
+} Decoded;
+
+/* The first half of `render`, once for several jobs with the same file. False declines the file.
+ * Only a lone window is shrunk by the IDCT, since the error of that is judged over all of them. */
+bool decode_windows(Workspace *workspace, const Job *jobs, int count, Decoded *decoded);
+
+/* The second half, for one of those jobs. False if `out` is too small, or memory has run out. */
+bool render_window(Workspace *workspace, const Decoded *decoded, const Job *job,
+                   const Picture *out);

@@ -62,8 +62,16 @@ static int build_cubic_output(double centre, double radius, int available, int *
     return high - low;
 }
 
+void axis_span(Axis axis, int *low, int *high) {
+    double scale = axis_scale(axis);
+    double reach = (axis.bicubic ? 2 : 1) * (scale > 1 ? scale : 1);
+    double first = axis.start + 0.5 * scale, last = axis.start + (axis.count - 0.5) * scale;
+    *low = clamp((int)(first - reach + 0.5), 0, axis.available - 1);
+    *high = clamp((int)(last + reach + 0.5), *low + 1, axis.available);
+}
+
 bool build_filter(Filter *filter, Axis axis, Buffer *memory) {
-    double scale = (axis.stop - axis.start) / axis.count, radius = scale > 1 ? scale : 1;
+    double scale = axis_scale(axis), radius = scale > 1 ? scale : 1;
     size_t count = axis.count;
     int stride = round_up((int)((axis.bicubic ? 4 : 2) * radius) + 2, 8);
     int *first = reserve(memory, count * (2 * sizeof(int) + stride * sizeof(int16_t)));
@@ -71,7 +79,6 @@ bool build_filter(Filter *filter, Axis axis, Buffer *memory) {
         return false;
     *filter = (Filter){
         .count = axis.count,
-        .scale = scale,
         .low = axis.available,
         .stride = stride,
         .first = first,

@@ -13,6 +13,11 @@ typedef struct {
     bool reversed, bicubic;
 } Axis;
 
+/* Samples for each output. */
+INLINE double axis_scale(Axis axis) {
+    return (axis.stop - axis.start) / axis.count;
+}
+
 /* How AVX2 gathers the samples of 8 outputs: 4 from each of two 16-byte loads. */
 typedef struct {
     uint8_t shuffle[32];
@@ -22,7 +27,6 @@ typedef struct {
 /* Each output is a weighted sum of neighbouring samples. */
 typedef struct {
     int count;
-    double scale;     /* samples for each output */
     int low, high;    /* the samples that any output uses */
     int taps;         /* the most samples that one output uses */
     int stride;       /* between outputs' weights: a multiple of 8, filled with zeros */
@@ -34,6 +38,9 @@ typedef struct {
     FilterGroup *groups;
     uint32_t *group_weights; /* by group, then by pair of taps, then by output */
 } Filter;
+
+/* The samples that the outputs may use: from `*low` to before `*high`. */
+void axis_span(Axis axis, int *low, int *high);
 
 /* Both return false if memory has run out. */
 bool build_filter(Filter *filter, Axis axis, Buffer *memory);
