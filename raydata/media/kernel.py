@@ -123,3 +123,8 @@ def sums(luma: np.ndarray, cells: np.ndarray) -> tuple[int, int, int]:
     """Return the whole numbers of `measures.Sums`, from contiguous uint8 luma. Fills the int64
     `cells`."""
     return _native.sums(luma, luma.shape, cells, cells.shape)
+
+
+def augment(samples: Sequence[Any], channels: int) -> list[int]:
+    """Do the work of `steps.run`."""
+    return _native.augment(samples, channels)
