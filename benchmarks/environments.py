@@ -13,6 +13,7 @@ PEERS = {
     "dali": (["nvidia-dali-cuda120==2.4.0"], True),
     "ffcv": (["ffcv==1.0.2", "numba", "opencv-python-headless"], True),
     "litdata": (["litdata==0.2.76"], True),
+    "streaming": (["mosaicml-streaming==0.13.0"], True),
     "spdl": (["spdl==0.8.0"], True),
     "video": (["torchcodec==0.17.0", "decord==0.6.0", "opencv-python-headless"], True),
     "scenedetect": (["scenedetect==0.7.3"], True),
