@@ -6,21 +6,17 @@ RUN ?=
 unexport PYTHONDONTWRITEBYTECODE
 PARALLEL ?= -n 2 --dist loadgroup --no-loadscope-reorder
 
-KERNEL := $(wildcard raydata/media/native/*.[ch])
-KERNEL_C := $(filter-out %/module.c,$(filter %.c,$(KERNEL)))
-C_FLAGS := -std=gnu11 -ffp-contract=off -Wall -Wextra -Werror -Iraydata/media/native
-SANITIZE := -g -O2 -fsanitize=address,undefined -fno-sanitize-recover=all
-FUZZ_SECONDS ?= 20
-FUZZ_SEED ?= 1
+KERNEL := $(sort $(shell find raydata/media/native -name '*.[ch]'))
 
-.PHONY: help install demo test check lint lint-c fuzz bench constraints
+.PHONY: help install demo test check lint bench constraints
 
 help:
 	@echo "make demo    build a small dataset and read it back"
 	@echo "make test    run all the tests"
 	@echo "make check   lint, and the quick tests: no Ray, models, buckets or released datasets"
 	@echo "make lint    ruff, mypy, import-linter, clang-format and the compilers' warnings"
-	@echo "make fuzz    the JPEG kernel under sanitizers: [FUZZ_SECONDS=20] [FUZZ_SEED=1]"
+	@echo "make fuzz    the kernel under sanitizers: [FUZZ_SECONDS=10] [FUZZ_SEED=1]"
+	@echo "make arm     the kernel built for ARM, under qemu: the same bytes as here"
 	@echo "make bench   raydata beside its peers: PHOTOS=folders VIDEOS=folders [JOBS=...]"
 
 .venv/installed: pyproject.toml constraints.txt setup.py $(KERNEL)
@@ -52,27 +48,7 @@ lint: .venv/installed lint-c
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-lint-c: .venv/installed
-	clang-format --dry-run -Werror $(KERNEL) tests/fuzz/*.c
-	headers=$$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))"); \
-	for compiler in $(CC) clang; do \
-		$$compiler $(C_FLAGS) -O3 -shared -fPIC -DPy_LIMITED_API=0x030B0000 -isystem $$headers \
-			$(filter %.c,$(KERNEL)) -o /dev/null || exit; \
-	done
-
-build/fuzz/checkasm: tests/fuzz/checkasm.c $(KERNEL)
-	mkdir -p $(@D)
-	clang $(C_FLAGS) $(SANITIZE) $< $(KERNEL_C) -o $@
-
-build/fuzz/fuzzer: tests/fuzz/fuzzer.c $(KERNEL)
-	mkdir -p $(@D)
-	clang $(C_FLAGS) $(SANITIZE) -fsanitize=fuzzer -fno-sanitize-coverage=trace-cmp $< $(KERNEL_C) -o $@
-
-fuzz: .venv/installed build/fuzz/checkasm build/fuzz/fuzzer
-	build/fuzz/checkasm
-	$(BIN)/python tests/fuzz/seeds.py build/fuzz/corpus
-	build/fuzz/fuzzer build/fuzz/corpus -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) \
-		-max_len=8192 -timeout=20 -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/
+include tests/fuzz/checks.mk
 
 bench: install
 	$(BIN)/python -m benchmarks.environments

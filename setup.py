@@ -6,8 +6,9 @@ from setuptools import Extension, setup
 
 kernel = Extension(
     "raydata.media._kernel",
-    sources=sorted(glob("raydata/media/native/*.c")),
-    depends=sorted(glob("raydata/media/native/*.h")),
+    sources=sorted(glob("raydata/media/native/**/*.c", recursive=True)),
+    depends=sorted(glob("raydata/media/native/**/*.h", recursive=True)),
+    include_dirs=["raydata/media/native"],
     # Fused multiply-adds round differently, so CPUs that have them would write other bytes.
     extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],

@@ -1,7 +1,8 @@
-/* libFuzzer's entry point. An input is a `Settings` and then a JPEG file; see seeds.py.
+/* libFuzzer's entry point. An input is a `Settings` and then a JPEG file; see seeds_jpeg.py.
  * Besides what the sanitizers find, it fails if the portable and the fastest routines disagree. */
 #include <assert.h>
 
+#include "check.h"
 #include "encode.h"
 
 typedef struct {
@@ -99,7 +100,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     workspace->routines = &PORTABLE_ROUTINES;
     Buffer second = run(workspace, &job, settings);
     assert(first.capacity == second.capacity);
-    assert(!first.capacity || memcmp(first.data, second.data, first.capacity) == 0);
+    compare("a picture", first.data, second.data, first.capacity);
 
     free(first.data);
     free(second.data);

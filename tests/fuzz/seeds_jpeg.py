@@ -1,4 +1,4 @@
-"""Write the fuzzer's first inputs to a folder: `python seeds.py FOLDER`."""
+"""Write the fuzzer's first inputs to a folder: `python seeds_jpeg.py FOLDER`."""
 
 import io
 import sys
@@ -45,7 +45,7 @@ def jpeg_file(random: np.random.Generator) -> bytes:
 
 
 def settings(random: np.random.Generator) -> bytes:
-    """The `Settings` of fuzzer.c. Some have the whole picture, or the box at its own size."""
+    """The `Settings` of fuzzer_jpeg.c. Some have the whole picture, or the box at its own size."""
     box = bytes([0, 0, 255, 255]) if random.random() < 0.3 else random.bytes(4)
     size = bytes(2) if random.random() < 0.3 else random.bytes(2)
     return box + size + random.bytes(6)

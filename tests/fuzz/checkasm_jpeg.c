@@ -1,6 +1,5 @@
 /* Calls each vector routine beside its plain C twin on random and extreme input. */
-#include <stdio.h>
-
+#include "check.h"
 #include "routines.h"
 
 #define ROUNDS 3000
@@ -9,26 +8,6 @@
 
 /* The portable routines, then the fastest. */
 static const Routines *routines[2];
-
-static int below(int limit) {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return (int)((state >> 33) % limit);
-}
-
-/* Half of the time, only the values that are most likely to overflow. */
-static void randomise(void *memory, size_t size) {
-    bool extreme = below(2);
-    for (uint8_t *byte = memory; size > 0; size--)
-        *byte++ = extreme ? 255 * below(2) : below(256);
-}
-
-static void compare(const char *name, const void *first, const void *second, size_t size) {
-    if (memcmp(first, second, size) != 0) {
-        fprintf(stderr, "%s: %s differs from portable\n", name, routines[1]->name);
-        exit(1);
-    }
-}
 
 static void check_idct(void) {
     int scale = 2 + below(2), range = 1 << below(16), count = below(64);
