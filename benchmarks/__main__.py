@@ -12,6 +12,7 @@ JOBS = {
     "photos": ("photos:main", "photos"),
     "start-up": ("start_up:main", "photos"),
     "training": ("training:main", "photos"),
+    "recipes": ("recipes:main", "photos"),
     "clip-training": ("training:clips", "videos"),
     "s3": ("s3:main", "photos"),
     "urls": ("urls:main", "photos"),

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
 from benchmarks import environments, inputs
 from benchmarks.harness import PEER_SCRIPTS, PROJECT, RAYDATA, Figures, measure, report, self_timed
@@ -10,14 +11,20 @@ from benchmarks.harness import PEER_SCRIPTS, PROJECT, RAYDATA, Figures, measure,
 SCRIPT = PEER_SCRIPTS / "training.py"
 
 
-def main(arguments: argparse.Namespace) -> None:
-    photos = inputs.smallest(arguments.photos)
+def stored_photos(arguments: argparse.Namespace) -> tuple[Path, Path]:
+    """Return a folder of `--counts` photos, and its shards with 256 pixels on the shorter side."""
     count = arguments.counts[0] if arguments.counts else 5000
-    originals, shards, tars = inputs.repeated(photos, count), *map(inputs.fresh, ("shards", "tars"))
+    originals = inputs.repeated(inputs.smallest(arguments.photos), count)
+    shards = inputs.fresh("shards")
     for name in ("shards-litdata", "shards-ffcv", "shards-files"):
         inputs.fresh(name)
     layout = ["--fit", "shortest", "--shard-size", -(-count // 8)]
     measure([*RAYDATA, "images", originals, "--out", shards, *layout])
+    return originals, shards
+
+
+def main(arguments: argparse.Namespace) -> None:
+    (originals, shards), tars = stored_photos(arguments), inputs.fresh("tars")
     measure([*RAYDATA, "convert", shards, "--out", tars, "--format", "webdataset"])
     peers = {
         "FFCV": [environments.python("ffcv"), SCRIPT, "ffcv", shards],

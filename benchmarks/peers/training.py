@@ -99,7 +99,7 @@ def litdata(path: str) -> Epoch:
     return lambda _: (images for images, _ in loader)
 
 
-def _loose_files(path: str) -> list[Path]:
+def loose_files(path: str) -> list[Path]:
     import pyarrow.parquet as pq
 
     if not (own := Path(f"{path}-files")).exists():
@@ -113,7 +113,7 @@ def dali(path: str) -> Epoch:
     """From the same JPEGs as loose files, with the decoder that reads only the random crop."""
     from nvidia.dali import fn, pipeline_def, types
 
-    files = list(map(str, _loose_files(path)))
+    files = list(map(str, loose_files(path)))
 
     @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
     def graph() -> Any:
@@ -157,7 +157,7 @@ def ffcv(path: str) -> Epoch:
 
     if not (own := Path(f"{path}-ffcv")).exists():
         own.mkdir()
-        _write_beton(_loose_files(path), f"{own}/data.beton")
+        _write_beton(loose_files(path), f"{own}/data.beton")
     steps = [RandomResizedCropRGBImageDecoder((224, 224)), transforms.RandomHorizontalFlip()]
     if NORMALISE:
         levels = (255 * each.flatten().numpy() for each in (MEAN, STD))
@@ -175,7 +175,7 @@ def spdl(path: str) -> Epoch:
 
     from spdl.pipeline import PipelineBuilder
 
-    files = _loose_files(path)
+    files = loose_files(path)
     torch.set_num_threads(1)
 
     def batch(names: list[Path]) -> torch.Tensor:
