@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydata.core.records import Row
-from raydata.media.geometry import Size, Window, whole
+from raydata.media.geometry import Size, Warp, Window, whole
 
 # For so many channels: what each one's bytes are multiplied by, and what is then added.
 Affine = Callable[[int], tuple[np.ndarray, np.ndarray]]
@@ -41,6 +41,8 @@ class Viewport:
     frames: Callable[[int], Sequence[int]] = range  # given a clip's length
     size: Size | None = None  # of every window, if that is known beforehand
     affine: Affine | None = None  # normalises pixels for training
+    # The geometric steps that follow the window, given the size of the stored picture.
+    warps: Callable[[Size], Sequence[Warp]] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,107 +1,120 @@
 """These types hold the boxes around a picture's objects, and what is known of each."""
 
-import colorsys
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from raydata.columns.base import Batching, Columns, Viewport
+from raydata.columns import objects
+from raydata.columns.base import Columns, Viewport
+from raydata.columns.objects import PerObject, Shapes
 from raydata.columns.roles import ClassList
 from raydata.columns.tensor import Tensor
 from raydata.columns.value import Value
 from raydata.core.records import Row
 from raydata.media import boxes
+from raydata.media.geometry import Size, Warp
 
 BOXES, BOX_LABELS, BOX_CROWD, BOX_DIFFICULT = "boxes", "box_labels", "box_crowd", "box_difficult"
-PER_BOX: dict[str, type] = {BOX_LABELS: np.int64, BOX_CROWD: np.bool_, BOX_DIFFICULT: np.bool_}
+BOX_IDS, BOX_AREAS, IMAGE_ID, TO_ORIGINAL = "box_ids", "box_areas", "image_id", "to_original"
 _LINE = 2  # pixels
 
 
 @dataclass(frozen=True)
-class BoxLabels(ClassList):
+class BoxLabels(PerObject, ClassList):
     """This type holds the class of each box."""
 
     name = "box_labels"
-
-    @property
-    def batching(self) -> Batching:
-        return Batching.LIST
+    dtype_of_entries = np.int64
 
 
 @dataclass(frozen=True)
-class BoxFlags(Value):
+class BoxFlags(PerObject, Value):
     """This type holds a yes or no for each box."""
 
     name = "box_flags"
+    dtype_of_entries = np.bool_
     arrow_type: pa.DataType = pa.list_(pa.bool_())
-
-    @property
-    def batching(self) -> Batching:
-        return Batching.LIST
 
 
 @dataclass(frozen=True)
-class Boxes(Tensor):
-    """Boxes are float32 (N, 4): x1, y1, x2, y2 in the stored picture, whose size is in `width` and
-    `height`.
+class BoxIds(PerObject, Value):
+    """This type holds the number that the annotation file gives each object."""
 
-    A window cuts them to itself, and drops those outside it from the PER_BOX columns too.
-    """
+    name = "box_ids"
+    dtype_of_entries = np.int64
+    unknown = -1
+    arrow_type: pa.DataType = pa.list_(pa.int64())
+
+
+@dataclass(frozen=True)
+class BoxAreas(PerObject, Value):
+    """This type holds the area that the annotation file gives each object, in its own pixels."""
+
+    name = "box_areas"
+    dtype_of_entries = np.float64
+    unknown = math.nan
+    arrow_type: pa.DataType = pa.list_(pa.float64())
+
+
+@dataclass(frozen=True)
+class ToOriginal(Value):
+    """This type holds the warp from the stored picture back to the one that its objects were drawn
+    on: the six numbers of its matrix, then that picture's width and height."""
+
+    name = "to_original"
+    arrow_type: pa.DataType = pa.list_(pa.float64())
+
+    @property
+    def internal_columns(self) -> list[str]:
+        return [TO_ORIGINAL]
+
+    @staticmethod
+    def cell(warp: Warp) -> list[float]:
+        return [*map(float, warp.matrix), *map(float, warp.size)]
+
+    @staticmethod
+    def warp(stored: list[float]) -> Warp:
+        a, b, c, d, e, f, width, height = stored
+        return Warp((a, b, c, d, e, f), (int(width), int(height)))
+
+
+@dataclass(frozen=True)
+class Boxes(Shapes, Tensor):
+    """Boxes are float32 (N, 4): x1, y1, x2, y2. They are cut to the picture."""
 
     name = "boxes"
-    is_overlay = True
     arrow_type: pa.DataType = pa.list_(pa.list_(pa.float32(), 4))
 
-    @property
-    def companions(self) -> dict[str, pa.DataType]:
-        return {"width": pa.int32(), "height": pa.int32()}
+    def entries(self, value: Any, size: Size) -> np.ndarray:
+        values = self.as_array(value, {}) if isinstance(value, bytes) else value
+        return np.asarray(values, np.float64).reshape(-1, 4)
 
-    @property
-    def index_columns(self) -> list[str]:
-        return [*self.companions, *PER_BOX]
+    def moved(self, entries: np.ndarray, size: Size, warp: Warp) -> tuple[np.ndarray, np.ndarray]:
+        return boxes.moved(entries, warp)
 
-    @property
-    def batching(self) -> Batching:
-        return Batching.LIST
+    def to_array(self, entries: np.ndarray) -> np.ndarray:
+        return entries.astype(np.float32)
 
     def load(self, stored: Any, row: Row) -> Any:
         return None if stored is None else self.as_array(stored, row).copy()
 
-    def decode(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
-        return self._cells(BOXES, stored, row, viewport)[BOXES]
-
     def for_training(self, name: str, rows: list[Row], viewports: list[Viewport]) -> list[Row]:
+        lists = {n: kind for n, kind in BOX_TYPES.items() if n != BOXES and n in rows[0]}
         pairs = zip(rows, viewports, strict=True)
-        return [self._cells(name, row[name], row, viewport) for row, viewport in pairs]
+        return [objects.for_sample(row, {name: self, **lists}, view) for row, view in pairs]
 
-    def _cells(self, name: str, stored: bytes, row: Row, viewport: Viewport) -> Row:
-        window = viewport.window((row["width"], row["height"]))
-        moved, kept = boxes.moved(self.as_array(stored, row), window)
-        lists: Row = {
-            n: np.array(row[n], kind) for n, kind in PER_BOX.items() if row.get(n) is not None
-        }
-        return {
-            name: moved,
-            **{n: each[kept] for n, each in lists.items() if len(each) == len(kept)},
-        }
+    def problem(self, shape: tuple[int, ...], size: Size | None) -> str | None:
+        return None if shape[1:] == (4,) else "(N, 4)"
 
-    def shown(
-        self, stored: bytes, row: Row, viewport: Viewport, panels: list[np.ndarray]
-    ) -> list[np.ndarray]:
-        """Draw outlines on the row's first picture, in a colour for each class."""
-        if not panels:
-            return panels
-        cells, picture = self._cells(BOXES, stored, row, viewport), panels[0].copy()
-        labels = cells.get(BOX_LABELS, np.zeros(len(cells[BOXES])))
-        for box, label in zip(cells[BOXES], labels, strict=True):
+    def draw(self, picture: np.ndarray, entries: np.ndarray, colours: np.ndarray) -> None:
+        for box, colour in zip(entries, colours, strict=True):
             left, top = np.floor(box[:2]).astype(int)
             right, bottom = np.ceil(box[2:]).astype(int)
             area = picture[top:bottom, left:right]
-            colour = colorsys.hsv_to_rgb(label * 0.381966 % 1, 0.9, 255)
             area[:_LINE] = area[-_LINE:] = area[:, :_LINE] = area[:, -_LINE:] = colour
-        return [picture, *panels[1:]]
 
 
 BOX_TYPES: Columns = {

@@ -5,10 +5,12 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.columns.base import Columns, ColumnType
-from raydata.columns.boxes import Boxes, BoxFlags, BoxLabels
+from raydata.columns.boxes import BoxAreas, Boxes, BoxFlags, BoxIds, BoxLabels, ToOriginal
 from raydata.columns.clip import Clip
 from raydata.columns.h264 import H264Clip
 from raydata.columns.image import Image
+from raydata.columns.instances import Instances
+from raydata.columns.keypoints import Keypoints
 from raydata.columns.mask import Mask
 from raydata.columns.opaque import Bytes
 from raydata.columns.roles import (
@@ -30,7 +32,8 @@ TYPES: dict[str, type[ColumnType]] = {
     kind.name: kind
     for kind in (
         *(Image, Mask, Clip, H264Clip, TargetImage, Depth, Tensor, Bytes, Value, Key, Caption),
-        *(Label, LabelSet, Number, SplitName, Group, Boxes, BoxLabels, BoxFlags),
+        *(Label, LabelSet, Number, SplitName, Group),
+        *(Boxes, BoxLabels, BoxFlags, BoxIds, BoxAreas, ToOriginal, Instances, Keypoints),
         *(PerceptualHash, DuplicateOf, DuplicateIn, DuplicateGroup),
     )
 }

@@ -7,16 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from raydata.columns import Columns
-from raydata.columns.boxes import BOX_TYPES, BOXES, PER_BOX
+from raydata.columns.boxes import BOX_CROWD, BOX_DIFFICULT, BOX_LABELS, BOX_TYPES, BOXES
 from raydata.core.errors import BadInput, RaydataError
 from raydata.core.ledger import Entry, note
 from raydata.core.records import Reference, Row
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import boxes, geometry
-from raydata.media.geometry import Size, Turn
+from raydata.media.geometry import Size, Turn, Warp
 from raydata.media.image import Decoded, Transcoded
 from raydata.sources.listing import BOX_CORNERS, BOX_FRAME, GIVEN_BY
 
+PER_BOX = {BOX_LABELS: np.int64, BOX_CROWD: np.bool_, BOX_DIFFICULT: np.bool_}
 _CROPPED = Entry(
     "boxes_cropped_away",
     "boxes that the crop left out",
@@ -38,7 +39,8 @@ class BoxDecoder(ImageDecoder):
         self, reference: Reference, payload: Payload, picture: Decoded | Transcoded
     ) -> Row:
         corners, guessed = _upright(reference, picture.original, picture.turn)
-        moved, kept = boxes.moved(corners, self.stored_window(picture))
+        moved, kept = boxes.moved(corners, Warp.of(self.stored_window(picture)))
+        moved = moved[kept].astype(np.float32)
         lists = {name: np.array(reference.values[name])[kept].tolist() for name in PER_BOX}
         sample = {**super().input_sample(reference, payload, picture), BOXES: moved, **lists}
         if not kept.all():
@@ -72,7 +74,7 @@ def _upright(reference: Reference, size: Size, turn: Turn) -> tuple[np.ndarray, 
         turn = geometry.UPRIGHT
     if drawn["relative"]:
         corners *= np.tile(turn.size(size), 2)
-    corners = boxes.upright(corners, turn, size)
+    corners = boxes.around(corners, turn.warp(size))
     return corners, not drawn["frame"] and turn != geometry.UPRIGHT and not size_tells
 
 
@@ -81,7 +83,7 @@ def _dropped(
 ) -> Iterator[Entry]:
     """Count the boxes that are not kept. An image with only bad boxes fails, since its row would
     say that it shows no object."""
-    good = boxes.moved(corners, geometry.whole(size))[1] | kept
+    good = boxes.moved(corners, Warp.of(geometry.whole(size)))[1] | kept
     if not good.any():
         where = f"lies outside the {size[0]}x{size[1]} image"
         problem = where if (corners[0, 2:] > corners[0, :2]).all() else "has no area"
