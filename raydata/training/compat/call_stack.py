@@ -48,6 +48,10 @@ def in_stateful_loader() -> bool:
     return _called_from("torchdata.stateful_dataloader", _NEAR)
 
 
+def in_skip_first_batches() -> bool:
+    return any(frame.f_code.co_name == "skip_first_batches" for frame in _frames(_NEAR))
+
+
 def in_accelerate_loader() -> bool:
     return _called_from("accelerate.data_loader", _NEAR)
 

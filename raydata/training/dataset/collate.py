@@ -35,9 +35,9 @@ def collate_columns(columns: Mapping[str, Any], types: Columns) -> Row:
         if batching is Batching.PAD and any(map(_is_array, values)):
             batch[name], batch[padding_mask_column(name)] = _padded(values)
         elif batching is Batching.LIST:
-            batch[name] = [_tensor(value) if _is_array(value) else value for value in values]
+            batch[name] = [as_tensor(value) if _is_array(value) else value for value in values]
         elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-            batch[name] = _tensor(values)
+            batch[name] = as_tensor(values)
         else:
             batch[name] = _stacked(name, list(values), batching)
     return batch
@@ -49,7 +49,12 @@ def _is_array(value: Any) -> bool:
     )
 
 
-def _tensor(value: np.ndarray | torch.Tensor) -> torch.Tensor:
+def _is_crops(value: Any) -> bool:
+    """Tell whether a transform has given several tensors, as multi-crop recipes do."""
+    return isinstance(value, list | tuple) and bool(value) and all(map(torch.is_tensor, value))
+
+
+def as_tensor(value: np.ndarray | torch.Tensor) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value
     return torch.from_numpy(value if value.flags.writeable else value.copy())
@@ -57,8 +62,8 @@ def _tensor(value: np.ndarray | torch.Tensor) -> torch.Tensor:
 
 def _padded(values: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
     """A null counts as no values at all."""
-    nothing = _tensor(next(filter(_is_array, values)))[:0]
-    tensors = [nothing if value is None else _tensor(value) for value in values]
+    nothing = as_tensor(next(filter(_is_array, values)))[:0]
+    tensors = [nothing if value is None else as_tensor(value) for value in values]
     padded = torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True)
     lengths = torch.tensor([len(tensor) for tensor in tensors])
     return padded, torch.arange(padded.shape[1]) < lengths[:, None]
@@ -69,10 +74,12 @@ def _stacked(name: str, values: list[Any], batching: Batching) -> Any:
         return torch.from_numpy(np.array(values))
     if all(map(_is_array, values)):
         if len({tuple(value.shape) for value in values}) == 1:
-            return torch.utils.data.default_collate([_tensor(value) for value in values])
+            return torch.utils.data.default_collate([as_tensor(value) for value in values])
         if batching is Batching.STACK:
             raise UsageError(
-                f"The {name}s of a batch differ in size: give the reader a size, or for buckets, "
-                "use raydata.Loader."
+                f"The {name}s of a batch differ in size: give the reader a size, or use "
+                "raydata.Loader with pad=, with collate_fn= or on a dataset with buckets."
             )
+    elif all(map(_is_crops, values)) and len(set(map(len, values))) == 1:
+        return [_stacked(name, list(crop), batching) for crop in zip(*values, strict=True)]
     return values

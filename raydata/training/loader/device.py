@@ -1,7 +1,9 @@
 """Batches are moved to a device. Copies to a GPU run ahead, on a stream of their own."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import copy
+import dataclasses
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,15 @@ class Device:
         if self.is_cuda and self.torch.index is None:
             return Device(torch.device("cuda", torch.cuda.current_device()))
         return self
+
+    def on_own_thread(self, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """A new thread's GPU is the first, on which even pinning memory would make a context."""
+
+        def run(item: Any) -> Any:
+            torch.cuda.set_device(self.torch)
+            return work(item)
+
+        return run if self.is_cuda else work
 
     def pinned(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
         """Take an array from torch's pinned memory, to which it returns once it is copied."""
@@ -63,10 +74,26 @@ class Device:
 
 
 def _each_tensor(value: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Return a batch of the same containers, with the function applied to its tensors."""
     if isinstance(value, torch.Tensor):
         return function(value)
-    if isinstance(value, dict):
-        return {name: _each_tensor(item, function) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_each_tensor(item, function) for item in value]
-    return value
+    if isinstance(value, list | tuple):
+        items = [_each_tensor(item, function) for item in value]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return getattr(type(value), "_make", type(value))(items)
+    if isinstance(value, MutableMapping):
+        changed = copy.copy(value)
+        for name, item in value.items():
+            changed[name] = _each_tensor(item, function)
+        return changed
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    elif hasattr(value, "to") and hasattr(value, "__dict__"):  # as torchvision's ImageList
+        names = list(vars(value))
+    else:
+        return value
+    changed = copy.copy(value)
+    for name in names:
+        object.__setattr__(changed, name, _each_tensor(getattr(value, name), function))
+    return changed

@@ -117,6 +117,8 @@ class DeviceDecoder:
         view, columns = data.view, data.selection.columns
         if not ((image := first_of(columns, Image)) and isinstance(kind := columns[image], Image)):
             return None
+        if not getattr(kind, "is_photo", True):
+            raise UsageError('A GPU decodes only 8-bit photos: use decode="cpu" or "ray".')
         if view.size is None:
             raise UsageError("Decoding on a GPU needs a dataset that was opened with a size.")
         if view.transform is not None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from raydata.core.api import public
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
+from raydata.training.compat import call_stack, skipped_batches
 from raydata.training.compat.lightning import LightningAwareCursor
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset.collate import collate
@@ -18,6 +19,7 @@ from raydata.training.epoch.batch_request import Indices
 from raydata.training.epoch.cursor import State
 from raydata.training.epoch.plan import EpochPlan, Position
 from raydata.training.epoch.schedule import Schedule
+from raydata.training.loader.collation import Collation
 from raydata.training.loader.producer import BatchProducer
 
 logger = logging.getLogger("raydata")
@@ -33,10 +35,15 @@ class Loader(LoadsOldPickles):
         evaluate: Every sample exactly once, in the stored order. Ranks may differ in steps.
         drop_last: Leave out the samples that do not fill a batch on every rank.
         balance: A column. Its classes come equally often; if it holds floats, they are weights.
+        pad: Pad pictures of any size to the batch's largest, rounded up to a multiple of this.
+            `image_size` has each one's own height and width.
+        collate_fn: Makes a batch of a list of samples, in place of `raydata.collate`.
+        batch_transform: A function of a batch on `device`, torchvision's MixUp or CutMix, or
+            timm's Mixup. Its random numbers depend only on the batch.
         device: Where the tensors arrive. For a GPU they are pinned and copied ahead.
         decode: "cpu" in this process, "ray" in Ray tasks on any node, or "gpu" on `device`.
         workers: Batches that are decoded at once; by default this rank's share of the cores.
-            They are threads, or processes for a `transform`, a wrapper or video files.
+            They are threads, or processes for Python transforms, `collate_fn`, wrappers or videos.
             0 decodes each batch when it is asked for.
         rank, world_size: By default those of torch.distributed when a pass begins.
     """
@@ -55,12 +62,18 @@ class Loader(LoadsOldPickles):
         workers: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        pad: int | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        batch_transform: Callable[..., Any] | None = None,
     ) -> None:
         data = as_epoch_dataset(dataset)
         self.dataset, self.batch_size = dataset, batch_size
         schedule = Schedule(data, batch_size, evaluate, drop_last, balance, rank, world_size)
         self._cursor = LightningAwareCursor(schedule)
-        self._producer = BatchProducer(data, device, decode, workers)
+        collation = Collation.of(data, pad, collate_fn)
+        self._producer = BatchProducer(data, device, decode, workers, collation, batch_transform)
+        if not self._producer.is_usual:
+            self.collate_fn = skipped_batches.unchanged
         self._current_pass: object | None = None  # a token, while a pass is under way
         self._indices_handed_out = False  # to a DataLoader that Accelerate has built
         self._first_len: tuple[int, int] | None = None  # with the world size at that time
@@ -147,14 +160,27 @@ class Loader(LoadsOldPickles):
         self._cursor.load(state)
         self._current_pass, self._indices_handed_out = None, False
 
-    # Accelerate's `skip_first_batches`, with which Hugging Face's Trainer resumes, builds a torch
-    # DataLoader for the rest of an epoch out of `dataset` and these four.
+    # Accelerate's `skip_first_batches` builds a torch DataLoader out of these attributes.
     sampler = None
-    collate_fn = staticmethod(collate)
+    collate_fn: Any = staticmethod(collate)
+
+    @property
+    def dataset(self) -> Any:
+        if call_stack.in_skip_first_batches() and not self._producer.is_usual:
+            return skipped_batches.WholeBatches(self._producer.batch)
+        return vars(self)["dataset"]
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        vars(self)["dataset"] = dataset
 
     @property
     def num_workers(self) -> int:
         return self._producer.workers
+
+    @property
+    def prefetch_factor(self) -> int | None:
+        return 2 if self.num_workers else None
 
     @property
     def batch_sampler(self) -> "_WholeEpoch":
@@ -177,4 +203,4 @@ class _WholeEpoch:
         plan = loader._begin()
         loader._current_pass, loader._indices_handed_out = None, True
         for request in map(plan.request, range(len(plan))):
-            yield plan.dataset.indices_for(request)
+            yield skipped_batches.RequestedIndices(plan.dataset.indices_for(request), request)

@@ -3,32 +3,31 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
-from raydata.core.records import Row
-from raydata.training.dataset.base import EpochDataset
+from raydata.training.compat.skipped_batches import unchanged
 from raydata.training.epoch.batch_request import BatchRequest
+from raydata.training.loader.collation import Collation
 from raydata.training.loader.start_method import default_context
 
 
 class WorkerProcesses:
     """The workers last from pass to pass, in a torch DataLoader whose indices are requests."""
 
-    def __init__(self, data: EpochDataset, workers: int) -> None:
+    def __init__(self, collation: Collation, workers: int) -> None:
         self._requests = _Requests()
         self._loader = torch.utils.data.DataLoader(
-            _Batches(data),
+            _Batches(collation),
             batch_size=None,
             sampler=self._requests,
             num_workers=workers,
             persistent_workers=True,
             multiprocessing_context=default_context(),
-            collate_fn=_unchanged,
+            collate_fn=unchanged,
             generator=torch.Generator(),  # or each pass would draw from the program's own
         )
 
-    def batches(self, requests: Iterable[BatchRequest]) -> Iterator[Row]:
+    def batches(self, requests: Iterable[BatchRequest]) -> Iterator[Any]:
         self._requests.current = requests
         return iter(self._loader)
 
@@ -40,13 +39,9 @@ class _Requests:
         return iter(self.current)
 
 
-class _Batches(torch.utils.data.Dataset[Row]):
-    def __init__(self, data: EpochDataset) -> None:
-        self._data = data
+class _Batches(torch.utils.data.Dataset[Any]):
+    def __init__(self, collation: Collation) -> None:
+        self._collation = collation
 
-    def __getitem__(self, request: BatchRequest) -> Row:
-        return self._data.batch(request, np.empty)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
+    def __getitem__(self, request: BatchRequest) -> Any:
+        return self._collation.batch(request)

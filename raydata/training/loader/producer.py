@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import os
-from collections.abc import Callable, Generator, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,17 +12,19 @@ import torch
 from raydata.core import storage
 from raydata.core.ahead import map_ahead
 from raydata.core.errors import UsageError
-from raydata.core.records import Row
 from raydata.media import kernel
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.shards import ShardDataset
+from raydata.training.epoch import launcher
 from raydata.training.epoch.batch_request import BatchRequest
 from raydata.training.epoch.plan import EpochPlan
-from raydata.training.loader import prefetch
+from raydata.training.loader import batch_transform, prefetch
+from raydata.training.loader.collation import Collation
 from raydata.training.loader.device import Device
 from raydata.training.loader.memory import BatchMemory
 from raydata.training.loader.processes import WorkerProcesses
+from raydata.training.loader.seeding import seeded
 
 _MOST_WORKERS = 16
 
@@ -30,7 +32,23 @@ _MOST_WORKERS = 16
 class BatchProducer(LoadsOldPickles):
     """A producer keeps its workers and its memory from pass to pass."""
 
-    def __init__(self, data: EpochDataset, device: Any, decode: str, workers: int | None) -> None:
+    # Older pickles lack these.
+    _collation: Collation | None = None
+    _transform: Callable[..., Any] | None = None
+
+    def __init__(
+        self,
+        data: EpochDataset,
+        device: Any,
+        decode: str,
+        workers: int | None,
+        collation: Collation | None = None,
+        transform: Callable[..., Any] | None = None,
+    ) -> None:
+        if transform is not None and not callable(transform):
+            raise UsageError(f"batch_transform must be a function, not {transform!r:.60}.")
+        if decode == "gpu" and not (collation is None or collation.is_usual):
+            raise UsageError('pad and collate_fn need the pixels on the CPU: use decode="cpu".')
         if decode not in ("cpu", "ray", "gpu"):
             raise UsageError(f"decode must be one of cpu, ray, gpu, not {decode!r}.")
         if workers is not None and (not isinstance(workers, int) or workers < 0):
@@ -38,6 +56,7 @@ class BatchProducer(LoadsOldPickles):
         if decode == "ray" and not isinstance(data, ShardDataset):
             raise UsageError("Ray decodes shards, and not video files or a wrapped dataset.")
         self._data, self._decode, self._workers = data, decode, workers
+        self._collation, self._transform = collation, transform
         self._device = Device("cuda" if device is None and decode == "gpu" else device)
         self._device_decoder: Any = None
         if decode == "gpu":
@@ -54,57 +73,78 @@ class BatchProducer(LoadsOldPickles):
     def workers(self) -> int:
         if self._workers is not None:
             return self._workers
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or _local_ranks())
-        return max(1, min(_MOST_WORKERS, (cores or 1) // ranks))
+        return min(_MOST_WORKERS, launcher.cores())
 
-    def batches(self, plan: EpochPlan) -> Generator[Row, None, None]:
+    @property
+    def collation(self) -> Collation:
+        return self._collation or Collation(self._data)
+
+    @property
+    def is_usual(self) -> bool:
+        """Its batches are usual if `collate` alone makes them of the samples."""
+        return self.collation.is_usual and self._transform is None
+
+    def batch(self, request: BatchRequest) -> Any:
+        """Make one batch on this thread and on the CPU."""
+        return self._finished(self.collation.batch(request), request, None)
+
+    def batches(self, plan: EpochPlan) -> Generator[Any, None, None]:
         device = self._device.resolved()
+        under_way: deque[BatchRequest] = deque()
+
+        def noted(requests: Iterable[BatchRequest]) -> Iterator[BatchRequest]:
+            for request in requests:
+                under_way.append(request)
+                yield request
+
         with contextlib.ExitStack() as cleanup:
+
+            def closed(generator: Generator[Any, None, None]) -> Iterator[Any]:
+                return cleanup.enter_context(contextlib.closing(generator))
+
             if self._decode == "ray":
-                batches = self._on_ray(plan)
+                batches = closed(self._on_ray(noted(map(plan.request, range(len(plan))))))
             else:
                 kernel.warn_if_missing()
-                requests = cleanup.enter_context(contextlib.closing(prefetch.requests(plan)))
-                batches = self._on_this_machine(requests, device)
-            cleanup.callback(batches.close)
-            if self._device_decoder is None and device.is_host:
-                yield from batches
-                return
-            finish = self._device_decoder and functools.partial(
-                self._device_decoder.finish, device=device
-            )
-            moved = map_ahead(ThreadPoolExecutor(1), device.mover(finish), batches, 1)
-            yield from map(device.handed_over, cleanup.enter_context(contextlib.closing(moved)))
+                requests = noted(closed(prefetch.requests(plan)))
+                batches = closed(self._on_this_machine(requests, device))
+            if self._device_decoder is not None or not device.is_host:
+                finish = self._device_decoder and functools.partial(
+                    self._device_decoder.finish, device=device
+                )
+                move = device.on_own_thread(device.mover(finish))
+                moved = closed(map_ahead(ThreadPoolExecutor(1), move, batches, 1))
+                batches = map(device.handed_over, moved)
+            for batch in batches:
+                yield self._finished(batch, under_way.popleft(), device.torch)
+
+    def _finished(self, batch: Any, request: BatchRequest, device: torch.device | None) -> Any:
+        """The transform runs on the program's thread, as the generators belong to the process."""
+        if self._transform is None:
+            return batch
+        with seeded("batch", self._data.order_seed, request, device):
+            return batch_transform.transformed(self._transform, batch)
 
     def _on_this_machine(
         self, requests: Iterable[BatchRequest], device: Device
-    ) -> Generator[Row, None, None]:
-        data, workers = self._data, self.workers
-        if workers and data.runs_python:
-            self._processes = self._processes or WorkerProcesses(data, workers)
+    ) -> Generator[Any, None, None]:
+        collation, workers = self.collation, self.workers
+        if workers and collation.runs_python:
+            self._processes = self._processes or WorkerProcesses(collation, workers)
             yield from self._processes.batches(requests)
             return
         self._memory = self._memory or BatchMemory(2 * workers + 4)
         allocate = device.pinned if device.is_cuda else self._memory.empty
-        make: Callable[[BatchRequest], Row] = functools.partial(data.batch, allocate=allocate)
+        make: Callable[[BatchRequest], Any] = functools.partial(collation.batch, allocate=allocate)
         if self._device_decoder is not None:
             make = self._device_decoder.fetch
         if workers:
-            yield from map_ahead(storage.RequestPool(workers), make, requests, workers + 1)
+            pool = storage.RequestPool(workers)
+            yield from map_ahead(pool, device.on_own_thread(make), requests, workers + 1)
         else:
             yield from map(make, requests)
 
-    def _on_ray(self, plan: EpochPlan) -> Generator[Row, None, None]:
+    def _on_ray(self, requests: Iterable[BatchRequest]) -> Generator[Any, None, None]:
         from raydata.training.loader import ray_tasks
 
-        assert isinstance(self._data, ShardDataset)
-        return ray_tasks.batches(self._data, map(plan.request, range(len(plan))), self._workers)
-
-
-def _local_ranks() -> int:
-    """Count this machine's ranks where no launcher says: there is at most one for each GPU."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return 1
-    world_size = torch.distributed.get_world_size()
-    return min(world_size, torch.cuda.device_count() or world_size)
+        return ray_tasks.batches(self.collation, requests, self._workers)
