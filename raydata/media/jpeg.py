@@ -1,6 +1,8 @@
 """libjpeg-turbo scales JPEG files down as it decodes them, into reused memory."""
 
+import itertools
 import math
+import re
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from raydata.media.geometry import Size, Window
 MAGIC = b"\xff\xd8\xff"
 _BASELINE, _RESTARTS, _SCAN, _METADATA, _FILL = 0xC0, 0xDD, 0xDA, 0xE1, 0xFF
 _PROFILE = 0xE2
+_RESTART_MARKER, _END = re.compile(rb"\xff[\xd0-\xd7]"), b"\xff\xd9"
 _SCRATCH_BYTES = 16 << 20
 _local = threading.local()
 
@@ -112,10 +115,25 @@ def decode(
 def _with_height(data: bytes, height: int) -> bytes | None:
     """A baseline file runs from top to bottom, so with a lower height it is its own top part."""
     markers = dict(_segments(data))
-    if _BASELINE not in markers or _SCAN not in markers or _RESTARTS in markers:
+    if _BASELINE not in markers or _SCAN not in markers:
         return None
-    at = markers[_BASELINE] + 5
-    return b"".join((data[:at], height.to_bytes(2), memoryview(data)[at + 2 :]))
+    at, end = markers[_BASELINE] + 5, _end_of_rows(data, markers, height)
+    rest = memoryview(data)[at + 2 : end]
+    return b"".join((data[:at], height.to_bytes(2), rest, _END if end else b""))
+
+
+def _end_of_rows(data: bytes, markers: dict[int, int], rows: int) -> int | None:
+    """Return the place of the first restart marker past these rows, which libjpeg would take for
+    damage."""
+    at = markers.get(_RESTARTS)
+    if not at or not (interval := int.from_bytes(data[at + 4 : at + 6])):
+        return None
+    frame = data[markers[_BASELINE] + 7 : markers[_BASELINE] + 12]  # from the width on
+    across, down = divmod(frame[4], 16) if frame[2] > 1 else (1, 1)
+    mcus = math.ceil(int.from_bytes(frame[:2]) / (8 * across)) * math.ceil(rows / (8 * down))
+    found = _RESTART_MARKER.finditer(data, markers[_SCAN])
+    last = next(itertools.islice(found, (mcus - 1) // interval, None), None)
+    return last.start() if last else None
 
 
 def _scratch(shape: tuple[int, int, int]) -> np.ndarray:

@@ -1,5 +1,7 @@
 #include "encode.h"
 
+#include "stuffing.h"
+
 /* Tables K.1 and K.2 of the JPEG standard, row by row: for luma and chroma at quality 50. */
 static const uint8_t BASE_QUANTISERS[2][64] = {
     {16, 11, 10, 16, 24,  40,  51,  61,  12, 12, 14, 19, 26,  58,  60,  55,
@@ -23,6 +25,8 @@ typedef struct {
     ptrdiff_t stride;
     uint8_t *luma, *chroma[2], *rgb[2][3];
     int predictors[3];
+    const QualityBand *band;
+    int interval; /* in MCUs */
     BitWriter writer;
 } Encoder;
 
@@ -61,10 +65,11 @@ static uint8_t *write_header(const Encoder *encoder, uint8_t *out) {
                        2,           0x11,         1,          3,           0x11,  1};
     out = write_segment(out, MARKER_SOF0, 8, frame, 5 + 3 * count);
     for (int table = 0; table < tables; table++) {
-        HuffmanSpec dc = STANDARD_DC[table], ac = STANDARD_AC[table];
+        HuffmanSpec dc = encoder->band->dc[table], ac = encoder->band->ac[table];
         out = write_segment(out, MARKER_DHT, table, dc.data, dc.size);
         out = write_segment(out, MARKER_DHT, 0x10 | table, ac.data, ac.size);
     }
+    out = write_segment(out, MARKER_DRI, 0, (uint8_t[]){encoder->interval}, 1);
     /* Each component's number and Huffman tables, then the range of coefficients. */
     static const uint8_t grey[] = {1, 0x00, 0, 63, 0};
     static const uint8_t colour[] = {1, 0x00, 2, 0x11, 3, 0x11, 0, 63, 0};
@@ -129,13 +134,13 @@ static void write_mcu(Encoder *encoder, int x) {
 /* Copies the bytes with a zero after each 0xFF, so that none looks like a marker. */
 static uint8_t *write_stuffed(uint8_t *out, const uint8_t *from, const uint8_t *end) {
     while (from < end) {
-        const uint8_t *found = memchr(from, 0xFF, end - from);
-        size_t size = (found ? found + 1 : end) - from;
-        memcpy(out, from, size);
+        size_t size = copy_until_ff(out, from, end);
         from += size;
         out += size;
-        if (found)
+        if (from < end) {
+            *out++ = *from++;
             *out++ = 0;
+        }
     }
     return out;
 }
@@ -147,10 +152,10 @@ static uint8_t *grow(Buffer *buffer, size_t used, size_t more) {
     return buffer->data + used;
 }
 
-/* Returns where the strip's bits go, or NULL. */
+/* Returns where an interval's bits go, or NULL. */
 static uint8_t *allocate_strip(Encoder *encoder, Buffer *buffer) {
     size_t stride = round_up(encoder->width, 32) + ROW_PADDING;
-    size_t blocks = encoder->width / 8 * (encoder->colour ? 3 : 1);
+    size_t blocks = encoder->interval * (encoder->colour ? 6 : 1);
     uint8_t *rows = reserve(buffer, (16 + 8 + 8 + 6) * stride + blocks * MAX_BLOCK_BYTES);
     if (!rows)
         return NULL;
@@ -161,6 +166,22 @@ static uint8_t *allocate_strip(Encoder *encoder, Buffer *buffer) {
     for (int i = 0; i < 6; i++)
         encoder->rgb[i / 3][i % 3] = rows + (32 + i) * stride;
     return rows + 38 * stride;
+}
+
+/* Moves the interval's `bits` to the file, after `out`, and then a marker. Returns the end, or
+ * NULL. */
+static uint8_t *end_interval(Encoder *encoder, uint8_t *bits, Buffer *file, uint8_t *out,
+                             int marker) {
+    finish_bits(&encoder->writer);
+    out = grow(file, out - file->data, 2 * (encoder->writer.next - bits) + 2);
+    if (!out)
+        return NULL;
+    out = write_stuffed(out, bits, encoder->writer.next);
+    *out++ = 0xFF;
+    *out++ = marker;
+    encoder->writer.next = bits;
+    memset(encoder->predictors, 0, sizeof encoder->predictors);
+    return out;
 }
 
 static bool size_fits(int width, int height) {
@@ -174,6 +195,9 @@ bool encode(Workspace *workspace, const Picture *picture, int quality) {
     encoder.colour = picture->channels == 3;
     encoder.mcu_size = encoder.colour ? 16 : 8;
     encoder.width = round_up(picture->width, encoder.mcu_size);
+    encoder.band = band_of(quality);
+    encoder.interval = encoder.band->restart_interval * (encoder.colour ? 1 : 4);
+    encoder.writer = bit_writer(encoder.band);
     scale_quantisers(&encoder, quality);
 
     Buffer *file = &workspace->buffers[BUFFER_ENCODED];
@@ -182,20 +206,21 @@ bool encode(Workspace *workspace, const Picture *picture, int quality) {
     if (!bits || !out)
         return false;
     out = write_header(&encoder, out);
+    encoder.writer.next = bits;
+    int room = encoder.interval, restarts = 0;
     for (int top = 0; top < picture->height; top += encoder.mcu_size) {
         read_strip(&encoder, top);
-        encoder.writer.next = bits;
-        for (int x = 0; x < encoder.width; x += encoder.mcu_size)
+        for (int x = 0; x < encoder.width; x += encoder.mcu_size, room--) {
+            if (room == 0) {
+                if (!(out = end_interval(&encoder, bits, file, out, MARKER_RST0 + restarts++ % 8)))
+                    return false;
+                room = encoder.interval;
+            }
             write_mcu(&encoder, x);
-        if (top + encoder.mcu_size >= picture->height)
-            finish_bits(&encoder.writer);
-        out = grow(file, out - file->data, 2 * (encoder.writer.next - bits) + 2);
-        if (!out)
-            return false;
-        out = write_stuffed(out, bits, encoder.writer.next);
+        }
     }
-    *out++ = 0xFF;
-    *out++ = MARKER_EOI;
+    if (!(out = end_interval(&encoder, bits, file, out, MARKER_EOI)))
+        return false;
     workspace->encoded_size = out - file->data;
     return true;
 }

@@ -1,4 +1,7 @@
-/* Writes baseline JPEG files as libjpeg does by default: its tables, and 4:2:0 for colour. */
+/* Writes baseline JPEG files with libjpeg's quantisers, and 4:2:0 for colour.
+ *
+ * They are made to be read quickly: see huffman_tables.h.
+ */
 #pragma once
 
 #include "render.h"

@@ -1,5 +1,7 @@
 #include "entropy.h"
 
+#include "stuffing.h"
+
 /* Makes all 64 bits valid, and counts at least 56 of them. Where it loads from does not depend on
  * the latest lookups, so the load need not wait for them. */
 INLINE void refill(BitReader *reader) {
@@ -16,14 +18,15 @@ int start_interval(Scan *scan, const uint8_t **at, const uint8_t *end, uint8_t *
     uint8_t *to = unstuffed;
     int marker = 0;
     while (marker == 0) {
-        const uint8_t *found = memchr(from, 0xFF, end - from);
-        if (!found || end - found < 2)
-            return -1;
-        marker = found[1];
-        size_t size = found - from + (marker == 0);
-        memcpy(to, from, size);
+        size_t size = copy_until_ff(to, from, end);
+        from += size;
         to += size;
-        from = found + 2;
+        if (end - from < 2)
+            return -1;
+        marker = from[1];
+        *to = 0xFF;
+        to += marker == 0;
+        from += 2;
     }
     while (marker == 0xFF && from < end) /* any number of these may precede a marker */
         marker = *from++;

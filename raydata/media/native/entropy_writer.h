@@ -1,7 +1,7 @@
-/* Writes blocks of coefficients with the standard's example Huffman tables, as libjpeg does. */
+/* Writes blocks of coefficients as the bits of a scan. */
 #pragma once
 
-#include "markers.h"
+#include "huffman_tables.h"
 
 /* The most that one block takes, and that writing touches past its end. */
 #define MAX_BLOCK_BYTES (64 * 4 + 8)
@@ -11,13 +11,14 @@ typedef struct {
     uint64_t bits; /* the latest bit is the lowest */
     uint64_t count;
     uint8_t *next;
+    const struct Tables *tables; /* for luma, then for chroma */
 } BitWriter;
-
-/* For luma, then for chroma. */
-extern const HuffmanSpec STANDARD_DC[2], STANDARD_AC[2];
 
 /* Call once, before any block is written. */
 void init_entropy_writer(void);
+
+/* A writer of the band's codes. Its `next` is still to be set. */
+BitWriter bit_writer(const QualityBand *band);
 
 /* `coefficients` and `nonzero` come from a ForwardDct. */
 typedef void WriteBlock(BitWriter *writer, bool chroma, int dc_difference,
@@ -25,5 +26,5 @@ typedef void WriteBlock(BitWriter *writer, bool chroma, int dc_difference,
 
 WriteBlock write_block_c, write_block_avx2;
 
-/* Fills the last byte with ones. */
+/* Fills the last byte with ones. The next bit begins a new byte. */
 void finish_bits(BitWriter *writer);

@@ -1,5 +1,7 @@
 #include "planes.h"
 
+#include "stuffing.h"
+
 /* How one component's coefficients are laid out and scaled for its IDCT. */
 typedef struct {
     int16_t quantisers[64] ALIGNED;
@@ -13,9 +15,11 @@ typedef struct {
     const Header *header;
     const uint8_t *at;
     uint8_t *unstuffed;
-    int intervals; /* how many have been started */
-    int mcus_left; /* in the latest one */
-    int marker;    /* that ends it */
+    bool jumps;         /* whether an interval that is not needed is passed over unread */
+    int columns, total; /* MCUs in a row, and in the picture */
+    int interval;       /* MCUs between markers */
+    int intervals;      /* how many have been started or passed over */
+    int next, limit;    /* the MCU that is read next, and the first of the next interval */
 } Reader;
 
 static void prepare_transform(Transform *transform, const Component *component, int size) {
@@ -42,28 +46,44 @@ static bool prepare_tables(Workspace *workspace, const Component *components, in
            build_ac_table(&workspace->ac[ac], component->ac);
 }
 
-static bool next_interval(Reader *reader) {
-    if (reader->intervals > 0 && (!interval_is_finished(&reader->scan) ||
-                                  reader->marker != MARKER_RST0 + (reader->intervals - 1) % 8))
-        return false;
-    const Header *header = reader->header;
-    reader->marker = start_interval(&reader->scan, &reader->at, header->end, reader->unstuffed);
-    reader->mcus_left = header->restart_interval ? header->restart_interval : INT32_MAX;
-    reader->intervals++;
-    return reader->marker >= 0;
+/* Counts the next interval, which `marker` ends. False unless that is the marker that is due. */
+static bool count_interval(Reader *reader, int marker) {
+    int restart = MARKER_RST0 + reader->intervals++ % 8;
+    reader->next = reader->limit;
+    reader->limit = min(reader->limit + reader->interval, reader->total);
+    return marker == (reader->limit == reader->total ? MARKER_EOI : restart);
 }
 
-static bool read_across_intervals(Reader *reader, ReadMcus *read, int count) {
-    while (count > 0) {
-        if (reader->mcus_left == 0 && !next_interval(reader))
+/* Reads the MCUs before `stop`. */
+static bool read_until(Reader *reader, ReadMcus *read, int stop) {
+    Scan *scan = &reader->scan;
+    while (reader->next < stop) {
+        if (reader->next == reader->limit &&
+            !count_interval(
+                reader, start_interval(scan, &reader->at, reader->header->end, reader->unstuffed)))
             return false;
-        int some = min(count, reader->mcus_left);
-        if (!read(&reader->scan, some))
+        int count = min(min(stop, reader->limit) - reader->next, reader->columns);
+        reader->next += count;
+        if (!read(scan, count) || (reader->next == reader->limit && !interval_is_finished(scan)))
             return false;
-        reader->mcus_left -= some;
-        count -= some;
     }
     return true;
+}
+
+/* Of the intervals that end by `stop`, checks only the markers. */
+static bool jump_towards(Reader *reader, int stop) {
+    if (reader->limit > stop)
+        return true;
+    while (reader->limit < reader->total &&
+           min(reader->limit + reader->interval, reader->total) <= stop)
+        if (!count_interval(reader, next_marker(&reader->at, reader->header->end)))
+            return false;
+    reader->next = reader->limit;
+    return true;
+}
+
+static bool skip_until(Reader *reader, ReadMcus *skip, int stop) {
+    return (!reader->jumps || jump_towards(reader, stop)) && read_until(reader, skip, stop);
 }
 
 /* Points each block of the MCU at the start of one row of MCUs in the planes. */
@@ -152,7 +172,15 @@ Outcome decode_planes(Workspace *workspace, const Header *header, int shrink, do
         .bottom = min(divide_up(region.bottom + margin_y, mcu_height), rows),
     };
 
-    Reader reader = {.header = header, .at = header->scan, .scan.shrinks = shrink > 1};
+    Reader reader = {
+        .header = header,
+        .at = header->scan,
+        .scan.shrinks = shrink > 1,
+        .jumps = checked && header->restart_interval,
+        .columns = columns,
+        .total = columns * rows,
+        .interval = header->restart_interval ? header->restart_interval : columns * rows,
+    };
     reader.unstuffed = reserve(&workspace->buffers[BUFFER_UNSTUFFED], scan_size + SCAN_PADDING);
     if (!reader.unstuffed || !allocate_planes(workspace, header, transforms, mcus, planes) ||
         !prepare_scan(workspace, header, transforms, planes, &reader.scan))
@@ -160,22 +188,16 @@ Outcome decode_planes(Workspace *workspace, const Header *header, int shrink, do
 
     double mcu_count = (double)(mcus.right - mcus.left) * (mcus.bottom - mcus.top);
     ReadMcus *skip = workspace->routines->skip_mcus, *decode = workspace->routines->decode_mcus;
-    for (int row = 0; row < (checked ? mcus.bottom : rows); row++) {
-        if (row < mcus.top || row >= mcus.bottom) {
-            if (!read_across_intervals(&reader, skip, columns))
-                return DECLINED;
-            continue;
-        }
+    for (int row = mcus.top; row < mcus.bottom; row++) {
         aim_blocks(&reader.scan, header, transforms, planes, row);
-        if (!read_across_intervals(&reader, skip, mcus.left) ||
-            !read_across_intervals(&reader, decode, mcus.right - mcus.left) ||
-            !read_across_intervals(&reader, skip, columns - mcus.right))
+        if (!skip_until(&reader, skip, row * columns + mcus.left) ||
+            !read_until(&reader, decode, row * columns + mcus.right))
             return DECLINED;
         if (shrink > 1 && too_detailed(reader.scan.detail, mcu_count * luma->across * luma->down,
                                        mcu_count, shrink, reduction))
             return TOO_DETAILED;
     }
-    if (checked && mcus.bottom < rows)
+    if (checked && !reader.jumps && mcus.bottom < rows)
         return DECODED;
-    return interval_is_finished(&reader.scan) && reader.marker == MARKER_EOI ? DECODED : DECLINED;
+    return skip_until(&reader, skip, reader.total) ? DECODED : DECLINED;
 }

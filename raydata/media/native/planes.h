@@ -27,6 +27,6 @@ typedef enum {
 } Outcome;
 
 /* Decodes `region`, and the chroma samples around it, at 1/`shrink` of the size. Unless the file is
- * `checked`, it is read to its end. */
+ * `checked`, all of it is read. If it is, only the markers of the other restart intervals are. */
 Outcome decode_planes(Workspace *workspace, const Header *header, int shrink, double reduction,
                       Region region, bool checked, Plane planes[3]);

@@ -148,6 +148,7 @@ static Axis column_axis(const Header *header, const Job *job, int shrink) {
         .count = job->swap ? job->height : job->width,
         .reversed = job->swap ? job->down : job->across,
         .bicubic = job->bicubic,
+        .cropped = job->cropped,
     };
 }
 
@@ -158,6 +159,7 @@ static Axis row_axis(const Header *header, const Job *job, int shrink) {
         .available = divide_up(header->height, shrink),
         .count = job->swap ? job->width : job->height,
         .bicubic = job->bicubic,
+        .cropped = job->cropped,
     };
 }
 

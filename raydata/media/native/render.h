@@ -14,7 +14,8 @@ typedef struct {
     int width, height;               /* what the box becomes, once turned */
     bool swap, across, down;         /* the turn: swap the axes, then mirror */
     int shrink;                      /* 1, 2, 4 or 8: the most that the IDCT may scale down */
-    bool checked;                    /* whether reading may stop below the box */
+    bool checked;                    /* whether what the box does not need may go unread */
+    bool cropped;                    /* whether the resize sees nothing outside the box */
     bool bicubic;                    /* in place of bilinear */
 } Job;
 

@@ -1,107 +1,123 @@
 #include "resize.h"
 
-INLINE double triangle(double distance) {
-    double height = 1 - __builtin_fabs(distance);
-    return height > 0 ? height : 0;
+/* Filters are built for two outputs at once, and without branches, which would be mispredicted. */
+typedef double Doubles __attribute__((vector_size(16)));
+typedef int64_t Masks __attribute__((vector_size(16)));
+typedef int32_t Ints __attribute__((vector_size(8)));
+
+INLINE Doubles only_if(Masks condition, Doubles values) {
+    return (Doubles)(condition & (Masks)values);
 }
 
-/* Sets one output's weights, and returns how many. Its first sample goes to `*first`. */
-static int build_output(double centre, double radius, int available, int *first, int16_t *weights) {
-    int low = clamp((int)(centre - radius + 0.5), 0, available - 1);
-    int high = clamp((int)(centre + radius + 0.5), low + 1, available);
-    double step = 1 / radius, origin = 0.5 - centre, total = 0;
-    for (int x = low; x < high; x++)
-        total += triangle((x + origin) * step);
-    *first = low;
-    if (total <= 0) {
-        weights[0] = 1 << WEIGHT_BITS;
-        return 1;
-    }
-    /* Rounding the running sum, not each weight, keeps the total exact. */
-    double scale = (1 << WEIGHT_BITS) / total, sum = 0;
-    int given = 0, used = 0;
-    for (int x = low; x < high && given < 1 << WEIGHT_BITS; x++) {
-        sum += triangle((x + origin) * step);
-        int rounded = (int)(sum * scale + 0.5);
-        if (rounded == 0)
-            ++*first;
-        else
-            weights[used++] = (int16_t)(rounded - given);
-        given = rounded;
-    }
-    return used;
+/* The triangle, or Keys's cubic with a = -0.5. */
+INLINE Doubles filter_height(Doubles distance, bool bicubic) {
+    Doubles x = (Doubles)((Masks)distance & INT64_MAX);
+    Masks near = (Masks)(x < 1);
+    if (!bicubic)
+        return only_if(near, 1 - x);
+    Doubles inner = (1.5 * x - 2.5) * x * x + 1, outer = ((-0.5 * x + 2.5) * x - 4) * x + 2;
+    return only_if(near, inner) + only_if((Masks)(x >= 1), only_if((Masks)(x < 2), outer));
 }
 
-/* Keys's cubic with a = -0.5. */
-INLINE double cubic(double distance) {
-    double x = __builtin_fabs(distance);
-    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
-}
-
-/* As `build_output`, for a filter that reaches twice as far. */
-static int build_cubic_output(double centre, double radius, int available, int *first,
-                              int16_t *weights) {
-    int low = clamp((int)(centre - 2 * radius + 0.5), 0, available - 1);
-    int high = clamp((int)(centre + 2 * radius + 0.5), low + 1, available);
-    double step = 1 / radius, origin = 0.5 - centre, total = 0;
-    for (int x = low; x < high; x++)
-        total += cubic((x + origin) * step);
-    *first = low;
-    if (total <= 0) {
-        weights[0] = 1 << WEIGHT_BITS;
-        return 1;
+/* The samples within `reach` of the centres from `first` to `last`, that the axis may use. */
+INLINE void span(const Axis *axis, double first, double last, double reach, int *low, int *high) {
+    int least = 0, most = axis->available;
+    if (axis->cropped) {
+        least = clamp((int)axis->start, 0, most - 1);
+        most = clamp((int)axis->stop + ((int)axis->stop < axis->stop), least + 1, most);
     }
-    double scale = (1 << WEIGHT_BITS) / total, sum = 0;
-    int given = 0;
-    for (int x = low; x < high; x++) {
-        sum += cubic((x + origin) * step);
-        int rounded = (int)(sum * scale + (sum < 0 ? -0.5 : 0.5));
-        weights[x - low] = (int16_t)(rounded - given);
-        given = rounded;
-    }
-    return high - low;
+    *low = clamp((int)(first - reach + 0.5), least, most - 1);
+    *high = clamp((int)(last + reach + 0.5), *low + 1, most);
 }
 
 void axis_span(Axis axis, int *low, int *high) {
     double scale = axis_scale(axis);
     double reach = (axis.bicubic ? 2 : 1) * (scale > 1 ? scale : 1);
-    double first = axis.start + 0.5 * scale, last = axis.start + (axis.count - 0.5) * scale;
-    *low = clamp((int)(first - reach + 0.5), 0, axis.available - 1);
-    *high = clamp((int)(last + reach + 0.5), *low + 1, axis.available);
+    span(&axis, axis.start + 0.5 * scale, axis.start + (axis.count - 0.5) * scale, reach, low,
+         high);
+}
+
+INLINE double centre_of(const Axis *axis, double scale, int output) {
+    return axis->start + ((axis->reversed ? axis->count - 1 - output : output) + 0.5) * scale;
+}
+
+/* Sets the weights of all outputs, none of which has over `taps` samples. `heights` holds as many.
+ */
+INLINE void set_weights(const Filter *filter, const Axis *axis, double scale, int taps,
+                        Doubles *heights, bool bicubic) {
+    double step = 1 / (scale > 1 ? scale : 1);
+    for (int i = 0; i < axis->count; i += 2) {
+        int j = min(i + 1, axis->count - 1);
+        Doubles origin = 0.5 - (Doubles){centre_of(axis, scale, i), centre_of(axis, scale, j)};
+        Doubles x = {filter->first[i], filter->first[j]}, total = {0};
+        Doubles high = x + (Doubles){filter->used[i], filter->used[j]};
+        for (int tap = 0; tap < taps; tap++, x += 1)
+            total += heights[tap] =
+                only_if((Masks)(x < high), filter_height((x + origin) * step, bicubic));
+
+        /* Rounding the running sum, not each weight, keeps the total exact. */
+        Doubles factor = only_if((Masks)(total > 0), (1 << WEIGHT_BITS) / total), sum = {0};
+        int16_t *weights[2] = {filter->weights + (size_t)i * filter->stride,
+                               filter->weights + (size_t)j * filter->stride};
+        Ints given = {0};
+        for (int tap = 0; tap < taps; tap++) {
+            sum += heights[tap];
+            Doubles half = (Doubles)(((Masks)sum & INT64_MIN) | (Masks)(Doubles){0.5, 0.5});
+            Ints rounded = __builtin_convertvector(sum * factor + half, Ints);
+            weights[0][tap] = (int16_t)(rounded[0] - given[0]);
+            weights[1][tap] = (int16_t)(rounded[1] - given[1]);
+            given = rounded;
+        }
+        for (int k = 0; k < 2; k++)
+            if (UNLIKELY(!given[k]))
+                weights[k][0] = 1 << WEIGHT_BITS;
+    }
 }
 
 bool build_filter(Filter *filter, Axis axis, Buffer *memory) {
-    double scale = axis_scale(axis), radius = scale > 1 ? scale : 1;
+    double scale = axis_scale(axis), reach = (axis.bicubic ? 2 : 1) * (scale > 1 ? scale : 1);
     size_t count = axis.count;
-    int stride = round_up((int)((axis.bicubic ? 4 : 2) * radius) + 2, 8);
-    int *first = reserve(memory, count * (2 * sizeof(int) + stride * sizeof(int16_t)));
-    if (!first)
+    int stride = round_up((int)(2 * reach) + 2, 8);
+    Doubles *heights = reserve(memory, stride * sizeof *heights +
+                                           count * (2 * sizeof(int) + stride * sizeof(int16_t)));
+    if (!heights)
         return false;
+    int *first = (int *)(heights + stride), *used = first + count, taps = 0;
     *filter = (Filter){
         .count = axis.count,
-        .low = axis.available,
         .stride = stride,
         .first = first,
-        .used = first + count,
+        .used = used,
         .weights = (int16_t *)(first + 2 * count),
     };
     memset(filter->weights, 0, count * stride * sizeof(int16_t));
-    for (size_t i = 0; i < count; i++) {
-        double centre = axis.start + ((int)(axis.reversed ? count - 1 - i : i) + 0.5) * scale;
-        int16_t *weights = filter->weights + i * stride;
-        int used = axis.bicubic
-                       ? build_cubic_output(centre, radius, axis.available, &first[i], weights)
-                       : build_output(centre, radius, axis.available, &first[i], weights);
-        filter->used[i] = used;
-        filter->taps = max(filter->taps, used);
-        filter->low = min(filter->low, first[i]);
-        filter->high = max(filter->high, first[i] + used);
-    }
-    filter->copies = filter->taps == 1;
     for (int i = 0; i < axis.count; i++) {
-        first[i] -= filter->low;
-        filter->copies &= first[i] == i;
+        double centre = centre_of(&axis, scale, i);
+        int low, high;
+        span(&axis, centre, centre, reach, &low, &high);
+        first[i] = low;
+        taps = max(taps, used[i] = high - low);
     }
+    if (axis.bicubic)
+        set_weights(filter, &axis, scale, taps, heights, true);
+    else
+        set_weights(filter, &axis, scale, taps, heights, false);
+
+    int low = axis.available, high = 0, most = 0;
+    for (size_t i = 0; i < count; i++) {
+        while (UNLIKELY(filter->weights[i * stride + used[i] - 1] == 0))
+            used[i]--;
+        most = max(most, used[i]);
+        low = min(low, first[i]);
+        high = max(high, first[i] + used[i]);
+    }
+    int moved = 0;
+    for (int i = 0; i < axis.count; i++)
+        moved |= (first[i] -= low) ^ i;
+    filter->low = low;
+    filter->high = high;
+    filter->taps = most;
+    filter->copies = most == 1 && !moved;
     return true;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     double start, stop;
     int available, count;
     bool reversed, bicubic;
+    bool cropped; /* whether the samples beyond `start` and `stop` are left out, as after a crop */
 } Axis;
 
 /* Samples for each output. */

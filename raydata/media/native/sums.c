@@ -39,7 +39,7 @@ INLINE void add_laplacian(const uint8_t *row, int width, Sums *sums) {
     }
 }
 
-INLINE bool sum_luma(const uint8_t *luma, int width, int height, int64_t *cells, int rows,
+INLINE bool sum_luma(const uint8_t *luma, int width, int height, uint8_t *cells, int rows,
                      int columns, Sums *sums) {
     uint32_t *band = malloc(width * sizeof *band); /* each column's sum in one row of cells */
     if (!band)
@@ -56,7 +56,8 @@ INLINE bool sum_luma(const uint8_t *luma, int width, int height, int64_t *cells,
         for (int64_t x = 0; x < width; x++) {
             total += band[x];
             if ((x + 2) * columns > reach) {
-                *cells++ = total;
+                memcpy(cells, &total, sizeof total);
+                cells += sizeof total;
                 total = 0;
                 reach += width;
             }
@@ -66,13 +67,13 @@ INLINE bool sum_luma(const uint8_t *luma, int width, int height, int64_t *cells,
     return true;
 }
 
-bool sum_luma_c(const uint8_t *luma, int width, int height, int64_t *cells, int rows, int columns,
+bool sum_luma_c(const uint8_t *luma, int width, int height, void *cells, int rows, int columns,
                 Sums *sums) {
     return sum_luma(luma, width, height, cells, rows, columns, sums);
 }
 
 #ifdef HAVE_AVX2
-AVX2 bool sum_luma_avx2(const uint8_t *luma, int width, int height, int64_t *cells, int rows,
+AVX2 bool sum_luma_avx2(const uint8_t *luma, int width, int height, void *cells, int rows,
                         int columns, Sums *sums) {
     return sum_luma(luma, width, height, cells, rows, columns, sums);
 }

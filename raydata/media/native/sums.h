@@ -9,8 +9,9 @@ typedef struct {
 } Sums;
 
 /* Also fills `cells` with the sums of the levels in a grid of `rows` by `columns`, whose edges are
- * rounded down. `luma` is contiguous. Returns false if there is no memory. */
-typedef bool SumLuma(const uint8_t *luma, int width, int height, int64_t *cells, int rows,
-                     int columns, Sums *sums);
+ * rounded down. They are int64_t, at any address. `luma` is contiguous. Returns false if there is
+ * no memory. */
+typedef bool SumLuma(const uint8_t *luma, int width, int height, void *cells, int rows, int columns,
+                     Sums *sums);
 
 SumLuma sum_luma_c, sum_luma_avx2;
