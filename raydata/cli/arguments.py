@@ -5,6 +5,7 @@ from typing import Any
 from raydata.cli import annotate, dedup, export
 from raydata.cli.parsing import Parser, add_options
 from raydata.core.options import Clips, Download, Options, Pixels, Run, Screening, Text
+from raydata.core.raster_options import Rasters
 from raydata.sources.mask_map import Masks
 from raydata.sources.options import ImageOptions, PairOptions, UrlOptions, VideoOptions
 from raydata.store.layout import Layout
@@ -24,11 +25,12 @@ def parser() -> Parser:
     root = Parser(prog="raydata", description="Build training shards on Ray, and check them.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    images = _builder(commands, "images", "folders of images to shards", ImageOptions, Pixels, Text)
+    text = "folders of images to shards"
+    images = _builder(commands, "images", text, ImageOptions, Pixels, Rasters, Text)
     images.add_argument("paths", nargs="+", metavar="SRC", help=_SOURCES)
 
     text = "images and their masks or targets to shards"
-    pairs = _builder(commands, "pairs", text, PairOptions, Pixels, Masks)
+    pairs = _builder(commands, "pairs", text, PairOptions, Pixels, Rasters, Masks)
     pairs.add_argument("paths", metavar="IMAGES", action="append", help="the images' folder")
     pairs.add_argument("paths", metavar="MASKS", action="append", help="the targets' folder")
 

@@ -2,6 +2,8 @@
 
 import argparse
 import dataclasses
+import re
+import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -12,6 +14,16 @@ from raydata.core.options import Options
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Join a flag to a value such as -1000,400, which argparse would take for another flag."""
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            if words and re.fullmatch(r"--[a-z-]+", words[-1]) and re.match(r"-\.?\d.*[,e]", word):
+                words[-1] += f"={word}"
+            else:
+                words.append(word)
+        return super().parse_known_args(words, namespace)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")

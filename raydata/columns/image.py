@@ -1,7 +1,7 @@
 """An image column holds a still picture."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Image(Picture):
     loss."""
 
     name = "image"
+    is_photo: ClassVar[bool] = True  # grey or colour in 8 bits, as `mode` says
     mode: str = "RGB"
 
     def __post_init__(self) -> None:
@@ -57,6 +58,10 @@ class Image(Picture):
         if stored is None:
             return None
         return ordinary(pixels.packed(self.decode(stored, row, Viewport())))
+
+    def photo(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
+        """Return 8-bit grey or colour, for what looks at pictures as people do."""
+        return self.decode(stored, row, viewport)
 
     def for_training(self, name: str, rows: list[Row], viewports: list[Viewport]) -> list[Row]:
         """Give each image as (C, H, W)."""

@@ -1,7 +1,7 @@
 """Images, masks and clips share this base, through which every stored picture is encoded."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from raydata.media import image
 from raydata.media.encode import encode
 from raydata.media.geometry import Size
 from raydata.media.pixels import CHANNELS
+from raydata.media.raster import tiff
 
 
 class Encoding(NamedTuple):
@@ -25,6 +26,7 @@ class Encoding(NamedTuple):
     quality: int = Pixels.quality
     native: bool = True  # whether the JPEG kernel may do it
     fps: float | None = None  # of an H.264 clip
+    nodata: float | None = None  # of a raster
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,10 @@ class Picture(Binary):
         cells = self.encode(name, value, Encoding())
         return {n: cell for n, cell in cells.items() if n == name or n in self.companions}
 
+    def as_file(self, stored: bytes, row: Row) -> bytes:
+        """Return a still picture's file: the stored one, or raw values without loss."""
+        return replace(self, raw=False).store(self.load(stored, row)) if self.raw else stored
+
     def extension(self, stored: bytes) -> str:
         return image.extension(stored) or "bin"
 
@@ -88,6 +94,8 @@ class Picture(Binary):
 
     def _encoded(self, pixels: np.ndarray, encoding: Encoding) -> bytes:
         format = "raw" if self.raw else encoding.format
+        if format == "tiff":
+            return tiff.encode(pixels, colour=True)
         return encode(pixels, format, encoding.quality, native=encoding.native)
 
 

@@ -13,6 +13,7 @@ from raydata.columns.instances import Instances
 from raydata.columns.keypoints import Keypoints
 from raydata.columns.mask import Mask
 from raydata.columns.opaque import Bytes
+from raydata.columns.raster import BandMoments, Raster, TargetRaster
 from raydata.columns.roles import (
     DuplicateGroup,
     DuplicateIn,
@@ -34,6 +35,7 @@ TYPES: dict[str, type[ColumnType]] = {
         *(Image, Mask, Clip, H264Clip, TargetImage, Depth, Tensor, Bytes, Value, Key, Caption),
         *(Label, LabelSet, Number, SplitName, Group),
         *(Boxes, BoxLabels, BoxFlags, BoxIds, BoxAreas, ToOriginal, Instances, Keypoints),
+        *(Raster, TargetRaster, BandMoments),
         *(PerceptualHash, DuplicateOf, DuplicateIn, DuplicateGroup),
     )
 }

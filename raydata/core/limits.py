@@ -1,6 +1,8 @@
 """Limits on one input. Past them it fails as `too_large`, before memory is spent on it."""
 
 MAX_PIXELS = 16384 * 16384  # a 200-megapixel phone photo has three quarters of this
+MAX_BANDS = 4096  # airborne spectrometers have a few hundred
+MAX_TILES = 1_000_000  # of one scene; a pathology slide has 300,000 of 256 pixels
 MAX_FILE_BYTES = 1 << 30
 MAX_ROW_BYTES = 1 << 30  # one stored image or clip; Arrow and Parquet end at 2 GiB
 MAX_VIDEO_BYTES = 64 << 30  # of one that is copied to disk, from a URL, an archive or a bucket

@@ -123,9 +123,10 @@ class Pixels(Options):
     srgb: bool = option(False, "convert embedded colour profiles to sRGB")
     encode: str = option(
         None,
-        "how pixels are stored (default: jpeg; png with alpha; raw in HDF5; h264 is for clips)",
+        "how pixels are stored (default: jpeg; png with alpha; tiff with --dtype keep; "
+        "raw in HDF5; h264 is for clips)",
         str,
-        choices=("jpeg", "png", "webp", "raw", "keep", "h264"),
+        choices=("jpeg", "png", "webp", "tiff", "raw", "keep", "h264"),
     )
     quality: int = option(95, "for JPEG, WebP and H.264", low=1, high=100)
 

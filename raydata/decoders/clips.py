@@ -28,8 +28,7 @@ _SHORT_SCENES = Entry(
 
 
 class ClipDecoder(VideoDecoder):
-    @staticmethod
-    def input_key(row_key: str) -> str:
+    def input_key(self, row_key: str) -> str:
         return row_key.rpartition("#")[0]
 
     def configure(self, options: Mapping[str, Any]) -> None:

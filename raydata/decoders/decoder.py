@@ -56,14 +56,14 @@ class Decoder(ABC):
 
     option_groups: ClassVar[tuple[type[Options], ...]]
     hung_after: ClassVar[float] = 120  # seconds
-    shard_sizes: ClassVar[tuple[int, int]] = (32, 4096)  # least and most inputs, by default
+    shard_sizes: tuple[int, int] = (32, 4096)  # least and most inputs, by default
     tick: ClassVar[int] = 512  # inputs between reports of progress
     shards_at_once = 1
     uneven: ClassVar[bool] = False  # whether shards are cut by `seconds`, and not by a count
     downloads: ClassVar[bool] = False  # whether an input may be gone when it is fetched again
     # Rough seconds on one core, which decide whether a job is worth starting Ray:
     seconds_per_input: ClassVar[float] = 0.001
-    seconds_per_megabyte: ClassVar[float] = 0.005
+    seconds_per_megabyte: float = 0.005
 
     def __init__(
         self,
@@ -99,8 +99,7 @@ class Decoder(ABC):
     def columns(self, references: pa.Schema) -> Columns:
         return {"key": Key(), **self.own_columns(), **carried_columns(references)}
 
-    @staticmethod
-    def input_key(row_key: str) -> str:
+    def input_key(self, row_key: str) -> str:
         """Return the key of the input that a row came from."""
         return row_key
 

@@ -1,14 +1,16 @@
 """This module decodes image files, and no more of them than the output needs.
 
 A JPEG file goes to the native kernel, then to libjpeg-turbo, then to Pillow, until one accepts it.
+A TIFF goes to Pillow, unless only tifffile reads it right.
 """
 
 import contextlib
 import functools
 import io
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -20,6 +22,10 @@ from raydata.media import jpeg, kernel, losses
 from raydata.media.encode import encode
 from raydata.media.geometry import EXIF_TURNS, UPRIGHT, Size, Turn, Window, check_size, whole
 from raydata.media.pixels import CHANNELS, render
+from raydata.media.raster import tiff
+from raydata.media.raster.eight_bits import EightBits, usual_top
+from raydata.media.raster.file import RasterFile, guess_band_axis
+from raydata.media.raster.tiles import Tile
 from raydata.media.settings import TemporarySetting
 
 # Pillow's own limit would refuse a 200-megapixel photo. Ours is checked before any decoding.
@@ -30,12 +36,12 @@ _NO_TRUNCATED_FILES = TemporarySetting.of(ImageFile, "LOAD_TRUNCATED_IMAGES", Fa
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _NO_HEADER = SyntaxError, IndexError, TypeError, struct.error  # how a reader declines a file
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_DESCRIPTION, _SAMPLES_PER_PIXEL, _PLANAR_CONFIGURATION = 270, 277, 284  # TIFF's tags
 _MAGIC = {
     jpeg.MAGIC: "jpg",
     b"\x89PNG": "png",
     b"GIF8": "gif",
-    b"II*\0": "tiff",
-    b"MM\0*": "tiff",
+    **dict.fromkeys(tiff.MAGIC, "tiff"),
     b"BM": "bmp",
 }
 
@@ -46,6 +52,8 @@ class Decoded(NamedTuple):
     window: Window
     turn: Turn
     losses: tuple[Entry, ...] = ()  # what the file holds, and the pixels do not
+    tile: Tile | None = None  # then `original` and `window` are those of its whole scene
+    nodata: float | None = None
 
 
 class Transcoded(NamedTuple):
@@ -55,6 +63,7 @@ class Transcoded(NamedTuple):
     window: Window
     turn: Turn
     losses: tuple[Entry, ...] = ()
+    tile: None = None
 
 
 def extension(data: bytes) -> str | None:
@@ -95,13 +104,15 @@ def decode(
         decoded = _decode_jpeg(data, choose, mode, srgb, plain, checked)
         if decoded is not None:
             return decoded
+    if not plain and (file := beyond_pillow(data)):
+        return _decode_raster(file, choose, mode, srgb)
     image, turn = load(data, strict=not (plain or checked))
     turn = UPRIGHT if plain else turn
     upright = turn.size(image.size)
     window = choose(upright)
     with _blaming_the_file(data):
         lost = () if plain or checked else tuple(losses.of_picture(image, data, mode, srgb))
-        image = image.convert(mode) if plain else _eight_bits(image, mode, srgb)
+        image = image.convert(mode) if plain else eight_bits(image, mode, srgb)
     return Decoded(render(image, upright, window, mode, turn), upright, window, turn, lost)
 
 
@@ -123,7 +134,7 @@ def transcode(
         if stored is not None:
             return _transcoded(stored, job)
         choose = _already_chosen(job, choose)
-    pixels, original, window, turn, lost = decode(data, choose, mode, srgb, native=native)
+    pixels, original, window, turn, lost, *_ = decode(data, choose, mode, srgb, native=native)
     stored = encode(pixels, "jpeg", quality, native=native)
     return Transcoded(stored, window.output_size, original, window, turn, lost)
 
@@ -195,7 +206,7 @@ def _kernel_job(
     if header is None or (srgb and header.has_profile and not plain):
         return None
     check_size(header.size)
-    turn = UPRIGHT if plain else header.turn or _turn(open_image(data))
+    turn = UPRIGHT if plain else header.turn or turn_of(open_image(data))
     upright = turn.size(header.size)
     has_profile = header.has_profile and not (plain or checked)
     return kernel.Job(data, upright, choose(upright), turn, checked, has_profile)
@@ -228,7 +239,7 @@ def _decode_jpeg(
         opened = open_image(data)
         if srgb and opened.info.get("icc_profile"):
             return None
-        turn = _turn(opened)
+        turn = turn_of(opened)
     upright = turn.size(header.size)
     window = choose(upright)
     shrink = jpeg.shrink_for(window)
@@ -239,6 +250,39 @@ def _decode_jpeg(
         return None
     lost = () if plain or checked else losses.of_profile(jpeg.profile(data))
     return Decoded(render(pixels, upright, window, mode, turn, shrink), upright, window, turn, lost)
+
+
+def beyond_pillow(data: bytes, indices: bool = False) -> RasterFile | None:
+    """Open a TIFF that Pillow would refuse or misread. Any other file gives None."""
+    if not data.startswith(tiff.MAGIC):
+        return None
+    try:
+        header: Any = open_image(data)
+    except BadInput as failure:
+        if failure.reason == "too_large":
+            raise BadInput("too_large", f"{failure.message}; --tile cuts it") from None
+        return tiff.open_tiff(data, indices=indices)
+    tags = header.tag_v2
+    bands, is_deep = tags.get(_SAMPLES_PER_PIXEL, 1), losses.bits(header, data) > 8
+    in_planes = tags.get(_PLANAR_CONFIGURATION) == 2 and bands > 1 and (is_deep or bands > 3)
+    is_swapped = data[0] == ord("M") and header.mode in ("I", "F", "I;16BS")
+    # tifffile saves an array of (height, width, bands) as a page for each row.
+    shape = re.match(r'{"shape": \[(\d{1,9}), (\d{1,9}), (\d{1,9})]', str(tags.get(_DESCRIPTION)))
+    in_rows = (
+        shape and bands == 1 and guess_band_axis([*map(int, shape.groups())]) == ("last", True)
+    )
+    return tiff.open_tiff(data, indices=indices) if in_planes or is_swapped or in_rows else None
+
+
+def _decode_raster(
+    file: RasterFile, choose: Callable[[Size], Window], mode: str, srgb: bool
+) -> Decoded:
+    window = choose(file.size)
+    with contextlib.closing(file):
+        colours = EightBits(file)
+        image = eight_bits(colours.picture(None, mode, srgb), mode, srgb)
+    lost = *file.losses, *sorted(colours.losses, key=str)
+    return Decoded(render(image, file.size, window, mode), file.size, window, UPRIGHT, lost)
 
 
 def open_image(data: bytes) -> ImageFile.ImageFile:
@@ -287,9 +331,11 @@ def _heif_reader() -> Callable[[bytes], ImageFile.ImageFile]:
 
 
 def upright_size(data: bytes) -> Size:
+    if file := beyond_pillow(data):
+        return file.size
     header = open_image(data)
     # Pillow gives a TIFF's size as it will be once turned.
-    return header.size if header.format == "TIFF" else _turn(header).size(header.size)
+    return header.size if header.format == "TIFF" else turn_of(header).size(header.size)
 
 
 def load(data: bytes, strict: bool = True) -> tuple[Image.Image, Turn]:
@@ -312,14 +358,14 @@ def load(data: bytes, strict: bool = True) -> tuple[Image.Image, Turn]:
         image.info["transparency"] = tuple(value >> 8 for value in key)
     elif image.mode == "L" and isinstance(key, int) and key < 2**depth < 256:
         image.info["transparency"] = key * 255 // (2**depth - 1)  # as Pillow scaled the pixels
-    return image, _turn(image)
+    return image, turn_of(image)
 
 
 def png_depth(data: bytes) -> int:
     return data[24]
 
 
-def _turn(image: Image.Image) -> Turn:
+def turn_of(image: Image.Image) -> Turn:
     try:
         return EXIF_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), UPRIGHT)
     except Exception:  # broken metadata, of any kind, does not spoil the pixels
@@ -346,7 +392,7 @@ def _blaming_the_file(data: bytes) -> Iterator[None]:
         raise BadInput("truncated" if cut else "corrupt", text) from None
 
 
-def _eight_bits(image: Image.Image, mode: str, srgb: bool) -> Image.Image:
+def eight_bits(image: Image.Image, mode: str, srgb: bool) -> Image.Image:
     """Return `image` as L or RGB, or as RGBA if it has alpha and `mode` keeps it."""
     profile = image.info.get("icc_profile") if srgb else None
     if image.mode.startswith(("I", "F")):
@@ -373,11 +419,7 @@ def _eight_bits(image: Image.Image, mode: str, srgb: bool) -> Image.Image:
 def _scaled_down(image: Image.Image) -> Image.Image:
     """Scale 16-bit and float grey to 8 bits, where Pillow's `convert` would clip."""
     values = np.asarray(image)
-    peak = float(np.nanmax(values))
-    if image.mode == "F":
-        top = next((top for top in (1, 255, 65535) if peak <= top), peak)
-    else:
-        top = max(65535, peak)
+    top = usual_top(values.dtype, float(np.nanmax(values)))
     scaled = np.nan_to_num(values.astype(np.float32) * np.float32(255 / top), copy=False)
     grey = Image.fromarray((scaled + 0.5).clip(0, 255).astype(np.uint8))
     if (key := image.info.get("transparency")) is not None:

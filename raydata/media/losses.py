@@ -16,20 +16,34 @@ from raydata.core.ledger import Entry
 
 _WHOLE = "--encode keep stores the files whole, to read with decode=False"
 PAGES = Entry("pages_dropped", "pages and animation frames after the first, left out")
-BITS = Entry("bits_dropped", "pictures of more than 8 bits, cut to 256 levels", 1, (), _WHOLE)
-BANDS = Entry("bands_dropped", "TIFF files whose further bands were left out", 1, (), _WHOLE)
+BITS = Entry(
+    "bits_dropped",
+    "pictures of more than 8 bits, cut to 256 levels",
+    remedy="--dtype keep stores their values, and --range LOW,HIGH maps all files alike",
+)
+BITS_UNREAD = replace(BITS, remedy=_WHOLE)  # in a format that only Pillow reads
+BANDS = Entry(
+    "bands_dropped",
+    "pictures whose further bands were left out",
+    remedy="--dtype keep stores them all, and --bands chooses",
+)
 ALPHA = Entry(
     "alpha_dropped", "pictures whose transparency became white", remedy="--mode RGBA keeps it"
 )
 BAND_AS_ALPHA = Entry(
     "band_as_alpha",
     "TIFF files whose last band was taken for transparency, which became white",
-    remedy=f"--mode RGBA keeps it as alpha, and {_WHOLE}",
+    remedy="--dtype keep stores it as a band, --bands leaves it out, and --mode RGBA keeps alpha",
 )
 PROFILE = Entry(
     "profile_ignored",
     "pictures whose colours were taken for sRGB, though their profile is far from it",
     remedy="--srgb converts them",
+)
+LOSSY_MASK = Entry(
+    "lossy_masks",
+    "masks in a lossy format, whose noise became classes of its own",
+    remedy="a --mask-map of ranges, such as 0-127=0,128-255=1, mends them",
 )
 
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _SAMPLES_PER_PIXEL = 254, 258, 277  # TIFF's tags
@@ -46,15 +60,21 @@ _FAR_FROM_SRGB = 0.2
 def of_picture(picture: Image.Image, data: bytes, mode: str, srgb: bool) -> Iterator[Entry]:
     """Yield what is lost when a loaded picture becomes 8-bit pixels in `mode`."""
     is_tiff = picture.format == "TIFF"
-    if _bits(picture, data) > 8:
-        yield BITS
+    if bits(picture, data) > 8:
+        is_kept = picture.format in ("TIFF", "PNG", "JPEG2000") or picture.mode in ("I", "F")
+        yield BITS if is_kept else BITS_UNREAD
     if is_tiff and _tags(picture).get(_SAMPLES_PER_PIXEL, 1) > len(picture.getbands()):
         yield BANDS
+    yield from of_colours(picture, mode, srgb, is_tiff)
+    yield from of_pages(picture, data, _WHOLE)
+
+
+def of_colours(picture: Image.Image, mode: str, srgb: bool, is_tiff: bool) -> Iterator[Entry]:
+    """Yield what is lost of a picture's transparency and its colour profile."""
     if mode != "RGBA" and picture.has_transparency_data and not _is_opaque(picture):
         yield BAND_AS_ALPHA if is_tiff else ALPHA
     if not srgb:
         yield from of_profile(picture.info.get("icc_profile"))
-    yield from of_pages(picture, data, _WHOLE)
 
 
 def of_pages(picture: Any, data: bytes, remedy: str = "") -> tuple[Entry, ...]:
@@ -98,7 +118,7 @@ def _is_opaque(picture: Image.Image) -> bool:
     return with_alpha.getchannel("A").getextrema()[0] == 255
 
 
-def _bits(picture: Image.Image, data: bytes) -> int:
+def bits(picture: Image.Image, data: bytes) -> int:
     """Return the file's bits for each value. Pillow cuts those of colour to 8 as it decodes."""
     if picture.mode.startswith(("I", "F")):
         return 16  # or more
@@ -108,13 +128,18 @@ def _bits(picture: Image.Image, data: bytes) -> int:
         case "TIFF":
             return max(_tags(picture).get(_BITS_PER_SAMPLE, (1,)))
         case "PPM" if picture.mode == "RGB":
-            words = re.sub(rb"#.*", b"", data[:1024]).split()  # magic, width, height, top value
-            return int(words[3]).bit_length() if len(words) > 3 and words[3].isdigit() else 8
+            return ppm_top(data).bit_length()
         case "JPEG2000":  # the first component's, in the SIZ segment
             return (_byte_after(data, b"\xff\x4f\xff\x51", 42) & 0x7F) + 1
         case "AVIF":  # the flag `high_bitdepth` of its configuration
             return 10 if _byte_after(data, b"av1C", 6) & 0x40 else 8
     return picture.info.get("bit_depth", 8)  # as pillow-heif gives it
+
+
+def ppm_top(data: bytes) -> int:
+    """Return the value that stands for white in a PPM or PGM file."""
+    words = re.sub(rb"#.*", b"", data[:1024]).split()  # magic, width, height, top value
+    return int(words[3]) if len(words) > 3 and words[3].isdigit() else 255
 
 
 def _byte_after(data: bytes, mark: bytes, offset: int) -> int:

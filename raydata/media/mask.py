@@ -1,5 +1,6 @@
 """Segmentation masks hold class indices that must come through unchanged."""
 
+import contextlib
 import io
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,15 +11,12 @@ from PIL import Image
 from raydata.core.errors import BadInput
 from raydata.core.ledger import Entry
 from raydata.media import image, losses
-from raydata.media.geometry import Turn, Window
+from raydata.media.geometry import UPRIGHT, Turn, Window, centres
 from raydata.media.pixels import on_canvas, turned
+from raydata.media.raster import arrays
+from raydata.media.raster.file import RasterFile, Region
 
 MaskMap = Mapping[str, int]  # "255" or "#ff0000" -> class
-_LOSSY = Entry(
-    "lossy_masks",
-    "masks in a lossy format, whose noise became classes of its own",
-    remedy="a --mask-map of ranges, such as 0-127=0,128-255=1, mends them",
-)
 
 
 class Values(NamedTuple):
@@ -31,25 +29,58 @@ class Values(NamedTuple):
 
 def decode(data: bytes, mapping: MaskMap | None = None) -> Values:
     """Read a mask's indices, as uint8 or uint16."""
+    if file := bare_values(data):
+        with contextlib.closing(file):
+            return Values(of_region(file, None, mapping), UPRIGHT, losses_of(file, mapping))
     picture, turn = image.load(data)
     lost = losses.of_pages(picture, data)
-    by_colour = mapping is not None and any(key.startswith("#") for key in mapping)
     if picture.format in ("JPEG", "MPO") and picture.mode != "L" and mapping is None:
         raise BadInput("colour_mask", _COLOUR)
-    if by_colour:
+    if maps_colours(mapping):
         values = _packed_colours(np.asarray(picture.convert("RGB")))
     else:
         values = _indices(picture, data)
+    if mapping is None and _is_lossy(picture, data):
+        lost += (losses.LOSSY_MASK,)
+    return Values(_classes(values, mapping), turn, lost)
+
+
+def bare_values(data: bytes) -> RasterFile | None:
+    """Open a mask or a depth map that Pillow cannot read."""
+    if data.startswith(arrays.MAGIC):
+        return arrays.open_npy(data, None)
+    return image.beyond_pillow(data, indices=True)
+
+
+def maps_colours(mapping: MaskMap | None) -> bool:
+    return mapping is not None and any(key.startswith("#") for key in mapping)
+
+
+def losses_of(file: RasterFile, mapping: MaskMap | None) -> tuple[Entry, ...]:
+    return tuple(each for each in file.losses if mapping is None or each != losses.LOSSY_MASK)
+
+
+def of_region(file: RasterFile, region: Region | None, mapping: MaskMap | None) -> np.ndarray:
+    """Read the indices of a part of a mask, as `decode` reads all of them."""
+    values = file.read(region)
+    colours = values[..., : file.bands - file.has_alpha]
+    if colours.shape[2] not in (1, 3):
+        raise BadInput("bad_mask", f"a mask has one band, not {file.bands}")
+    if maps_colours(mapping):
+        rgb = np.broadcast_to(colours, (*colours.shape[:2], 3))
+        return _classes(_packed_colours(rgb), mapping)
+    return _classes(_grey(colours, values[..., -1] if file.has_alpha else None), mapping)
+
+
+def _classes(values: np.ndarray, mapping: MaskMap | None) -> np.ndarray:
     if mapping is not None:
-        values = _mapped(values, mapping, by_colour)
-    elif _is_lossy(picture, data):
-        lost += (_LOSSY,)
+        values = _mapped(values, mapping, maps_colours(mapping))
     if values.dtype == np.uint8:
-        return Values(values, turn, lost)
+        return values
     if not 0 <= values.min() <= values.max() <= 65535 or (values != values // 1).any():
         raise BadInput("bad_mask", "the mask's values are not whole numbers from 0 to 65535")
     narrow = mapping is not None and max(mapping.values()) < 256
-    return Values(values.astype(np.uint8 if narrow else np.uint16), turn, lost)
+    return values.astype(np.uint8 if narrow else np.uint16)
 
 
 _COLOUR = "the mask has colours, not class indices: give --mask-map to say which class each is"
@@ -63,14 +94,22 @@ def _indices(picture: Image.Image, data: bytes) -> np.ndarray:
         return values // (255 // (2**depth - 1))  # Pillow stretched them to 255
     if values.ndim == 2:
         return values
-    colours = values[..., : 1 if picture.mode in ("LA", "PA") else 3]
-    if picture.mode not in ("LA", "PA", "RGB", "RGBA") or (colours != colours[..., :1]).any():
+    if picture.mode not in ("LA", "PA", "RGB", "RGBA"):
         raise BadInput("colour_mask", _COLOUR)
-    if picture.mode.endswith("A") and np.ptp(values[..., -1]):
-        raise BadInput("colour_mask", "the mask has transparency, so its classes are not clear")
+    colours = values[..., : 1 if picture.mode in ("LA", "PA") else 3]
+    grey = _grey(colours, values[..., -1] if picture.mode.endswith("A") else None)
     if picture.format == "PNG" and image.png_depth(data) == 16:
         raise BadInput("bad_mask", "a 16-bit mask must have one channel")
-    return colours[..., 0]  # grey that was saved as RGB
+    return grey
+
+
+def _grey(colours: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+    """Return the one band of a mask, which may have been saved as RGB or with alpha."""
+    if colours.shape[2] > 1 and (colours != colours[..., :1]).any():
+        raise BadInput("colour_mask", _COLOUR)
+    if alpha is not None and np.ptp(alpha):
+        raise BadInput("colour_mask", "the mask has transparency, so its classes are not clear")
+    return colours[..., 0]
 
 
 def _is_lossy(picture: Image.Image, data: bytes) -> bool:
@@ -102,25 +141,10 @@ def upright(values: np.ndarray, turn: Turn) -> np.ndarray:
 def render(values: np.ndarray, window: Window, ignore: int = 255) -> np.ndarray:
     """Apply an image's window by nearest neighbour: each pixel takes what lies under its centre."""
     left, top, right, bottom = window.box
-    rows = _centres(top, bottom, window.size[1], values.shape[0])
-    columns = _centres(left, right, window.size[0], values.shape[1])
+    rows = centres(top, bottom, window.size[1], values.shape[0])
+    columns = centres(left, right, window.size[0], values.shape[1])
     out = values[rows][:, columns[::-1] if window.flip else columns]
     return on_canvas(out.astype(np.uint16) if ignore > 255 else out, window.canvas, ignore)
-
-
-def _centres(low: float, high: float, count: int, limit: int) -> np.ndarray:
-    """Find the pixels under the centres, as Pillow's NEAREST on the whole picture finds them. It
-    adds up steps from the picture's edge, and its rounding decides when a centre falls exactly
-    between two pixels."""
-    step = (high - low) / count
-    whole, skipped = limit / step, low / step
-    if abs(whole - round(whole)) + abs(skipped - round(skipped)) < 1e-6:
-        step, skip, low = limit / round(whole), round(skipped), 0
-    else:
-        skip = 0
-    steps = np.full(skip + count, step)
-    steps[0] = low + step / 2
-    return np.cumsum(steps)[skip:].astype(np.intp).clip(0, limit - 1)
 
 
 def encode(values: np.ndarray, raw: bool) -> bytes:

@@ -1,16 +1,17 @@
 """A target is what an image is paired with, other than a mask: another image, or a depth map."""
 
+import contextlib
 import io
 import math
 
 import numpy as np
 from PIL import Image
 
-from raydata.core.errors import BadInput, one_line
-from raydata.core.ledger import Entry
+from raydata.core.errors import BadInput
 from raydata.media import image, losses, mask
 from raydata.media.geometry import UPRIGHT, Size, Window, check_size
 from raydata.media.pixels import on_canvas
+from raydata.media.raster.file import RasterFile, Region
 
 
 def scale_between(size: Size, target: Size) -> tuple[float, float]:
@@ -41,7 +42,17 @@ def scaled(window: Window, size: Size, target: Size) -> Window:
     return Window(box, out, flip=window.flip)
 
 
-def padded(pixels: np.ndarray, window: Window, size: Size, target: Size) -> np.ndarray:
+def scaled_region(region: Region, size: Size, target: Size) -> Region:
+    """Return the target's pixels that lie under a region of the image."""
+    across, down = scale_between(size, target)
+    left, top, right, bottom = region
+    ends = math.ceil(right * across - 1e-6), math.ceil(bottom * down - 1e-6)
+    return int(left * across), int(top * down), min(ends[0], target[0]), min(ends[1], target[1])
+
+
+def padded(
+    pixels: np.ndarray, window: Window, size: Size, target: Size, fill: float = 0
+) -> np.ndarray:
     """Add the image's padding to scale. Centring it afresh could be half a pixel off."""
     if window.canvas is None:
         return pixels
@@ -50,33 +61,38 @@ def padded(pixels: np.ndarray, window: Window, size: Size, target: Size) -> np.n
         spare = round(window.canvas[axis] * scale) - pixels.shape[1 - axis]
         before = min(spare, round((window.canvas[axis] - window.size[axis]) // 2 * scale))
         widths.append((before, spare - before))
-    return np.pad(pixels, [widths[1], widths[0], (0, 0)])
+    return np.pad(pixels, [widths[1], widths[0], (0, 0)], constant_values=fill)
 
 
 def decode_depth(data: bytes) -> mask.Values:
     """Read a depth map as float32, which holds 16 bits exactly."""
-    lost: tuple[Entry, ...] = ()
-    if data.startswith(np.lib.format.MAGIC_PREFIX):
-        try:
-            values, turn = np.load(io.BytesIO(data), allow_pickle=False).squeeze(), UPRIGHT
-        except (ValueError, EOFError, MemoryError) as error:
-            raise BadInput("corrupt", one_line(error)) from None
-    else:
-        picture, turn = image.load(data)
-        lost = losses.of_pages(picture, data)
-        if picture.mode == "P":
-            raise BadInput("bad_depth", "a depth map has values, not a palette of colours")
-        values = np.asarray(picture)
-        is_cut = picture.format == "PNG" and image.png_depth(data) == 16  # by Pillow, to 8 bits
-        if picture.mode == "RGB" and not is_cut and (values == values[..., :1]).all():
-            values = values[..., 0]
+    if file := mask.bare_values(data):
+        with contextlib.closing(file):
+            return mask.Values(depth_of_region(file, None), UPRIGHT, file.losses)
+    picture, turn = image.load(data)
+    if picture.mode == "P":
+        raise BadInput("bad_depth", "a depth map has values, not a palette of colours")
+    values = np.asarray(picture)
+    is_cut = picture.format == "PNG" and image.png_depth(data) == 16  # by Pillow, to 8 bits
+    if picture.mode == "RGB" and not is_cut and (values == values[..., :1]).all():
+        values = values[..., 0]
+    return mask.Values(_depth(values), turn, losses.of_pages(picture, data))
+
+
+def depth_of_region(file: RasterFile, region: Region | None) -> np.ndarray:
+    values = file.read(region)
+    is_grey = file.bands == 1 or (file.bands == 3 and (values == values[..., :1]).all())
+    return _depth(values[..., 0] if is_grey else values)
+
+
+def _depth(values: np.ndarray) -> np.ndarray:
     if values.ndim != 2 or not values.size or values.dtype.kind not in "iuf":
         raise BadInput("bad_depth", "a depth map must be one channel of numbers")
     with np.errstate(over="ignore"):
         depth = values.astype(np.float32)
     if not np.array_equal(depth, values, equal_nan=True):
         raise BadInput("bad_depth", f"float32 cannot hold its {values.dtype} values exactly")
-    return mask.Values(depth, turn, lost)
+    return depth
 
 
 def render_depth(values: np.ndarray, window: Window) -> np.ndarray:

@@ -59,6 +59,14 @@ def build(
     address: str | None = None,
     verbose: bool | None = None,
     text_encoder: str | None = None,
+    # Images and pairs
+    dtype: str | None = None,
+    bands: int | str | Sequence[int] | None = None,
+    range: str | tuple[float, float] | None = None,
+    nodata: float | None = None,
+    band_axis: str | None = None,
+    tile: int | None = None,
+    overlap: int | None = None,
     # Pairs
     target: str | None = None,
     mask_map: storage.PathLike | Mapping[Any, int] | None = None,

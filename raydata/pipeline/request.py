@@ -14,9 +14,11 @@ from raydata.columns import Columns
 from raydata.core.errors import UsageError, opt
 from raydata.core.fingerprint import fingerprint, name_of
 from raydata.core.options import Options, Pixels, Run, Text, refuse_unknown
+from raydata.core.raster_options import Rasters
 from raydata.decoders.decoder import Decoder, Transform, decoder_for
 from raydata.media import kernel
 from raydata.pipeline import shard_sizes
+from raydata.sources.folders import FolderSource
 from raydata.sources.listing import Listing, Source, labelled
 from raydata.stages.stage import Stage, declared_columns
 from raydata.stages.text import TextStage
@@ -59,7 +61,12 @@ class Request:
         refuse_unknown(values, (*groups, Run))
         values = {**source.defaults(), **values}
         self.layout, self.run = Layout.pick(values), Run.pick(values)
-        if FORMATS[self.layout.format].stacks_pixels and Pixels in groups:
+        stacks_pixels = FORMATS[self.layout.format].stacks_pixels
+        if Rasters in groups and (rasters := Rasters.pick(values)).are_given:
+            values = {**rasters.defaults(values, stacks_pixels), **values}
+            if rasters.change_values and isinstance(source, FolderSource):
+                self.source = source.with_arrays()
+        if stacks_pixels and Pixels in groups:
             values = _stacked_pixels(values, self.layout.format)
         self.options: dict[str, Any] = {}
         self.tuning: dict[str, Any] = {}

@@ -1,12 +1,13 @@
 """A source of files finds its inputs, and then lets the metadata layouts describe them."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from raydata.core import storage
 from raydata.core.errors import UsageError, opt
-from raydata.sources.files import walk
+from raydata.sources.files import suffixes, walk
 from raydata.sources.files.entries import Entry
 from raydata.sources.listing import FileListing, Source, given_paths
 from raydata.sources.metadata.inputs import Inputs
@@ -21,6 +22,7 @@ _ABOUT_A_TABLE = ("path_col", "label_col", "caption_col", "group_col", "split_co
 
 class FolderSource(Source):
     option_group: type[FolderOptions]
+    image_suffixes: Collection[str] = suffixes.IMAGES
 
     def __init__(self, *paths: Any, **options: Any) -> None:
         self.paths = [storage.locate(path) for path in given_paths(paths, "folder")]
@@ -34,6 +36,12 @@ class FolderSource(Source):
             state = {name: value for name, value in state.items() if not name.startswith("_")}
             state["options"] = self.option_group.pick(old)
         vars(self).update(state)
+
+    def with_arrays(self) -> Self:
+        """Return this source, with `.npy` files among its images."""
+        source = copy.copy(self)
+        source.image_suffixes = {*self.image_suffixes, ".npy"}
+        return source
 
     @abstractmethod
     def find(self, inputs: Inputs) -> None:
@@ -65,6 +73,8 @@ class FolderSource(Source):
         counts, advice = inputs.passed_over, ""
         if archive := next((kind for kind in (".tar", ".zip") if counts[kind]), None):
             advice = f" To read archives, name them: '{self.paths[0]}/*{archive}'."
+        elif counts[".npy"]:
+            advice = f" Give {opt('dtype')} keep or {opt('range')} to read .npy files as pictures."
         elif counts[".parquet"]:
             advice = " Images in Parquet are read by `raydata urls --image-col NAME`."
         noun, advice = ("videos", "") if self.kind == "videos" else ("images", advice)

@@ -2,7 +2,6 @@
 
 from raydata.core import storage
 from raydata.core.api import implemented_by
-from raydata.sources.files import suffixes
 from raydata.sources.files.entries import entries
 from raydata.sources.folders import FolderSource, with_suffix
 from raydata.sources.metadata.inputs import Inputs
@@ -58,4 +57,4 @@ class ImageFolder(FolderSource):
 
     def find(self, inputs: Inputs) -> None:
         files = entries(self.paths, inputs.members_of)
-        self.take(inputs, with_suffix(files, suffixes.IMAGES, inputs.pass_over))
+        self.take(inputs, with_suffix(files, self.image_suffixes, inputs.pass_over))

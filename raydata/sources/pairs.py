@@ -7,14 +7,14 @@ from typing import NamedTuple
 from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError, opt
-from raydata.sources.files import suffixes, walk
+from raydata.sources.files import walk
 from raydata.sources.files.entries import Entry, entries
 from raydata.sources.folders import FolderSource, with_suffix
 from raydata.sources.metadata.inputs import Inputs, companions, kind_of
 from raydata.sources.options import Classes, Lists, PairOptions
 
 MASK_FILE = "__mask"  # or any other target
-_ARRAYS = {".npy", ".pfm"}  # depth maps, where a folder has no pictures
+_ARRAYS = {".npy", ".pfm"}  # masks and depth maps, where a folder has no pictures
 
 
 class Naming(NamedTuple):
@@ -103,8 +103,9 @@ class PairFolders(FolderSource):
     ) -> tuple[list[Entry], list[Entry], Naming]:
         image_path, mask_path = self.paths
         rest: list[Entry] = []
-        images = [*with_suffix(entries([image_path], members), suffixes.IMAGES, inputs.pass_over)]
-        masks = [*with_suffix(entries([mask_path], members), suffixes.IMAGES, rest.append)]
+        wanted = self.image_suffixes
+        images = [*with_suffix(entries([image_path], members), wanted, inputs.pass_over)]
+        masks = [*with_suffix(entries([mask_path], members), wanted, rest.append)]
         usual, given = usual or _usual_naming(images, masks), self.options
         naming = Naming(
             usual.image if given.image_suffix is None else given.image_suffix,

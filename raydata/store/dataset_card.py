@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from raydata.columns import Caption, ClassList, Clip, ColumnType, H264Clip, Label, Tensor, first_of
 from raydata.columns.picture import Picture
+from raydata.columns.raster import Raster
 from raydata.columns.targets import Depth
 from raydata.core import storage
 from raydata.store.formats.base import ShardSpec
@@ -94,7 +95,7 @@ def _classes(classes: list[str]) -> Feature:
 def _column(kind: ColumnType, classes: list[str]) -> Feature:
     if isinstance(kind, Clip):
         return {"dtype": "video" if isinstance(kind, H264Clip) else "binary"}
-    if isinstance(kind, Picture) and not kind.raw:
+    if isinstance(kind, Picture) and not (kind.raw or isinstance(kind, Raster)):
         return {"dtype": "image"}
     if _has_names(kind, classes):
         return {"list": _classes(classes)} if isinstance(kind, ClassList) else _classes(classes)
@@ -104,6 +105,8 @@ def _column(kind: ColumnType, classes: list[str]) -> Feature:
 def _array(kind: ColumnType) -> Feature:
     if isinstance(kind, Tensor):
         dtype, axes = kind.dtype.name, len(kind.shape)
+    elif isinstance(kind, Raster):  # each row has a type of its own
+        raise _NoFeature
     else:
         dtype = "float32" if isinstance(kind, Depth) else "uint16" if kind.is_overlay else "uint8"
         axes = 4 if isinstance(kind, Clip) else 3

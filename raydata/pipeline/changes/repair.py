@@ -141,7 +141,7 @@ def _recorded_worker(decodes: bool, job: Job) -> tuple[Decoder, tuple[Stage, ...
 
 def _sound_inputs(previous: PreviousDataset, number: int) -> set[str]:
     """Read the shard in a child process, since a damaged file can crash its format's library."""
-    decoder, folder = decoder_for(previous.job.kind), previous.folder
+    decoder, folder = _recorded_worker(False, previous.job)[0], previous.folder
     read = functools.partial(sound_inputs, folder, previous.job, previous.receipts[number], decoder)
     found = set()
     child = Child(read, fork=can_fork() and not folder.remote)

@@ -54,7 +54,7 @@ class PreviousDataset:
 
 
 def sound_inputs(
-    folder: DatasetFolder, job: Job, receipt: Receipt, decoder: type[Decoder]
+    folder: DatasetFolder, job: Job, receipt: Receipt, decoder: Decoder
 ) -> Iterator[str]:
     """Yield the key of each input whose rows can all be read, and are as they were written."""
     for key, rows in itertools.groupby(
@@ -84,7 +84,7 @@ class OldShard:
         if previous.sound is not None:
             self._sound = set(previous.sound[number])
         elif salvage.is_whole(folder, self._receipt):
-            self._sound = set(sound_inputs(folder, old, self._receipt, type(decoder)))
+            self._sound = set(sound_inputs(folder, old, self._receipt, decoder))
         else:  # a damaged shard can crash its library, which a repair guards against
             self._sound = set()
         if not self._sound <= set(self._references):  # a transform has changed the keys

@@ -23,7 +23,7 @@ import pyarrow as pa
 from raydata.columns import Label, Mask, first_of
 from raydata.columns.conventions import KEY
 from raydata.columns.picture import Picture
-from raydata.core.errors import DamagedError, RaydataError, one_line
+from raydata.core.errors import DamagedError, RaydataError, one_line, opt
 from raydata.store.formats import json_rows
 from raydata.store.formats.base import Reader, Row, ShardSpec, Writer
 
@@ -82,6 +82,11 @@ class Hdf5Writer(Writer):
         if dataset.shape[1:] != pixels.shape:
             raise RaydataError(
                 f"Raw HDF5 needs one size, but {key} is {pixels.shape} after {dataset.shape[1:]}."
+            )
+        if pixels.dtype != dataset.dtype and not isinstance(self.spec.columns[column], Mask):
+            raise RaydataError(
+                f"Raw HDF5 needs one type, but {key} is {pixels.dtype} after {dataset.dtype}; "
+                f"{opt('encode')} tiff stores any."
             )
         if pixels.itemsize > dataset.dtype.itemsize:
             dataset = self._widened(column, pixels.dtype)
@@ -158,7 +163,9 @@ class Hdf5Reader(Reader):
     def _blobs(self, column: str) -> Iterator[bytes | None]:
         name, dataset = self._names[column], self._datasets.get(column)
         null, empty = ({*self._file.get(f"{group}/{name}", ())} for group in ("__null", "__empty"))
-        widened_at = self._widened_at(dataset) if dataset and dataset.dtype == np.uint16 else 0
+        is_mask = isinstance(self.spec.columns[column], Mask)
+        is_wide = is_mask and dataset is not None and dataset.dtype == np.uint16
+        widened_at = self._widened_at(dataset) if is_wide else 0
         for row in range(len(self._file["names"])):
             if dataset is None or row in null:
                 yield None

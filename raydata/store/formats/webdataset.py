@@ -16,6 +16,7 @@ import numpy as np
 
 from raydata.columns import ColumnType, Image, Label, Mask, Tensor
 from raydata.columns.picture import Picture
+from raydata.columns.raster import Raster
 from raydata.columns.targets import Depth, TargetImage
 from raydata.core.errors import BadInput
 from raydata.store.formats import json_rows
@@ -42,10 +43,12 @@ def blob_ending(spec: ShardSpec, column: str, stored: bytes = b"") -> str:
     kind = spec.columns[column]
     if is_array(kind):
         extension = "npy"
+    elif isinstance(kind, Raster):
+        extension = "tiff"
     elif spec.encode is None or not isinstance(kind, Image | Mask | Depth):
         extension = kind.extension(stored)
     elif column == spec.image or isinstance(kind, TargetImage):
-        extension = spec.encode if spec.encode in ("png", "webp") else "jpg"
+        extension = spec.encode if spec.encode in ("png", "webp", "tiff") else "jpg"
     else:
         extension = "tiff" if isinstance(kind, Depth) else "png"
     is_main = column == spec.image or (column == spec.picture and extension == "mp4")
