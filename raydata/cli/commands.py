@@ -13,7 +13,7 @@ from raydata.core import storage
 from raydata.core.options import Run
 from raydata.store.census import census
 from raydata.store.change import complete_commit, restore_manifest
-from raydata.store.folder import MANIFEST, DatasetFolder, summary
+from raydata.store.folder import MANIFEST, DatasetFolder
 from raydata.store.job import Manifest
 
 _SOURCES = {
@@ -81,7 +81,7 @@ def _print_summary(
     changed: str = "",
 ) -> None:
     counts = census(folder, manifest, complete)
-    text = lines(summary(manifest, complete, counts.ledger), folder.uri, counts, full, changed)
+    text = lines(counts.summary(manifest, complete), folder.uri, counts, full, changed)
     print(text, *_examples(folder, manifest), sep="\n")
 
 
@@ -94,8 +94,7 @@ def _examples(folder: DatasetFolder, manifest: Manifest) -> list[str]:
 def _inspect(folder: DatasetFolder, **values: Any) -> int:
     manifest, complete = folder.so_far()
     if values["json"]:
-        ledger = census(folder, manifest, complete).ledger
-        print(json.dumps(summary(manifest, complete, ledger), indent=1))
+        print(json.dumps(census(folder, manifest, complete).summary(manifest, complete), indent=1))
     else:
         _print_summary(folder, manifest, complete, full=True)
     return 0

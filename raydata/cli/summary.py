@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raydata.core.ledger import escaped
+from raydata.store.band_statistics import described
 from raydata.store.census import Census
 
 
@@ -52,6 +53,12 @@ def lines(
         facts["examples"] = _examples(census, 20 if full else 6)
     if others := summary["passed_over"]:
         facts["passed over"] = f"{sum(others.values()):,} other files: {_counted(others)}"
+    if bands := census.bands:
+        facts["bands"] = described(bands.layout)
+        if chosen := summary["options"].get("bands"):
+            facts["bands"] += f": {_listed(list(map(str, chosen)), 20)}, counted from 0"
+        if full:
+            facts["normalize"] = f"({bands.mean}, {bands.std})"
     if full:
         facts["columns"] = ", ".join(
             f"{name} ({kind})" for name, kind in summary["columns"].items()

@@ -59,6 +59,9 @@ class Image(Picture):
             return None
         return ordinary(pixels.packed(self.decode(stored, row, Viewport())))
 
+    def padding(self, row: Row) -> float:
+        return 0
+
     def photo(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
         """Return 8-bit grey or colour, for what looks at pictures as people do."""
         return self.decode(stored, row, viewport)

@@ -1,12 +1,13 @@
 """A mask holds a class index for each pixel."""
 
 import colorsys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from raydata.columns.base import Viewport, described
+from raydata.columns.base import Columns, Viewport, described
 from raydata.columns.picture import Encoding, Picture, ordinary
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
@@ -23,6 +24,11 @@ class Mask(Picture):
     name = "mask"
     is_overlay = True
     array_dtype = np.int64
+    # The value of padding. A manifest has it among its options, and not with the type.
+    ignore: int = field(default=255, compare=False, kw_only=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if name != "ignore"}
 
     def takes_file(self, data: bytes) -> bool:
         return not self.raw and image.extension(data) == "png"
@@ -50,7 +56,7 @@ class Mask(Picture):
 
     def decode(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
         values = self._values(stored, row)
-        return mask.render(values, viewport.window((values.shape[1], values.shape[0])))
+        return mask.render(values, viewport.window((values.shape[1], values.shape[0])), self.ignore)
 
     def load(self, stored: bytes | None, row: Row) -> np.ndarray | None:
         return None if stored is None else ordinary(self._values(stored, row))
@@ -70,6 +76,12 @@ class Mask(Picture):
             return [*panels, (colours * marked).astype(np.uint8)]
         tinted = (0.5 * panels[0] + 0.5 * colours).astype(np.uint8)
         return [np.where(marked, tinted, panels[0]), *panels[1:]]
+
+
+def with_ignore(columns: Columns, options: Mapping[str, Any]) -> Columns:
+    """Give the masks among `columns` the ignore value of a job with these options."""
+    ignore = options.get("mask_ignore", Mask.ignore)
+    return {n: replace(k, ignore=ignore) if isinstance(k, Mask) else k for n, k in columns.items()}
 
 
 def _checked(value: Any) -> np.ndarray:

@@ -106,6 +106,9 @@ class Raster(Image):
     def load(self, stored: bytes | None, row: Row) -> np.ndarray | None:
         return None if stored is None else ordinary(self._values(stored, row))
 
+    def padding(self, row: Row) -> float:
+        return row.get(self.nodata) or 0
+
     def photo(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
         return values.stretched(self.decode(stored, row, viewport), row.get(self.nodata))
 

@@ -42,7 +42,11 @@ class TargetImage(Image):
         return replace(viewport, window=window, size=None)
 
     def decode(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
-        return super().decode(stored, row, self._following(row, viewport))
+        pixels = super().decode(stored, row, self._following(row, viewport))
+        if viewport.window is whole:
+            return pixels
+        size, own = (row["width"], row["height"]), (row[self.width], row[self.height])
+        return targets.padded(pixels, viewport.window(size), size, own, self.padding(row))
 
     def for_training(self, name: str, rows: list[Row], viewports: list[Viewport]) -> list[Row]:
         return super().for_training(name, rows, [replace(each, size=None) for each in viewports])

@@ -7,6 +7,7 @@ A TIFF goes to Pillow, unless only tifffile reads it right.
 import contextlib
 import functools
 import io
+import logging
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,8 @@ from raydata.media.settings import TemporarySetting
 # Pillow's own limit would refuse a 200-megapixel photo. Ours is checked before any decoding.
 _OUR_LIMIT = TemporarySetting.of(Image, "MAX_IMAGE_PIXELS", MAX_PIXELS)
 _NO_TRUNCATED_FILES = TemporarySetting.of(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
+# It would log an error for each file of many bands.
+_QUIET_TIFF_READER = TemporarySetting.of(logging.getLogger("PIL.TiffImagePlugin"), "disabled", True)
 
 # Not everything Pillow knows: some of its other readers run external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
@@ -257,7 +260,8 @@ def beyond_pillow(data: bytes, indices: bool = False) -> RasterFile | None:
     if not data.startswith(tiff.MAGIC):
         return None
     try:
-        header: Any = open_image(data)
+        with _QUIET_TIFF_READER:
+            header: Any = open_image(data)
     except BadInput as failure:
         if failure.reason == "too_large":
             raise BadInput("too_large", f"{failure.message}; --tile cuts it") from None

@@ -40,6 +40,11 @@ PROFILE = Entry(
     "pictures whose colours were taken for sRGB, though their profile is far from it",
     remedy="--srgb converts them",
 )
+STRETCHED = Entry(
+    "seen_stretched",
+    "pictures that were seen stretched, each by its own values, in their first bands",
+    remedy="a build with --bands and --range maps them all alike",
+)
 LOSSY_MASK = Entry(
     "lossy_masks",
     "masks in a lossy format, whose noise became classes of its own",

@@ -7,6 +7,7 @@ import jinja2
 import pyarrow as pa
 
 from raydata.columns import first_of
+from raydata.columns.raster import Raster
 from raydata.columns.roles import DuplicateOf
 from raydata.core import storage
 from raydata.core.errors import UsageError
@@ -14,7 +15,7 @@ from raydata.report import facts
 from raydata.report.duplicates import Duplicates, MarkedDuplicates
 from raydata.report.histograms import Histogram, number, numeric_columns
 from raydata.store.census import census
-from raydata.store.folder import DatasetFolder, summary
+from raydata.store.folder import DatasetFolder
 from raydata.store.matches import Matches
 from raydata.store.reader import ROW, SHARD, BlobReader, Place, read_index
 from raydata.training.dataset.row_preview import (
@@ -103,12 +104,13 @@ def write_report(folder: DatasetFolder, out: storage.PathLike, where: str | None
     templates.filters |= {"number": number, "counted": "{:,}".format}
     page = templates.get_template("page.html").render(
         name=storage.printable(folder.uri.rpartition("/")[2]),
-        summary=summary(manifest, ledger=census(folder, manifest).ledger),
+        summary=census(folder, manifest).summary(manifest),
         matches=matches,
         survey=survey,
         classes=survey.classes.rows(list(survey.splits.largest().values())),
         cards=_cards(matches, reader, survey.places()),
         strips=are_strips(manifest.job.columns),
+        stretched=first_of(manifest.job.columns, Raster) is not None,
         seconds=facts.time_bars(folder),
         failures=folder.failure_examples(manifest, _EXAMPLES),
     )

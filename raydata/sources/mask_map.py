@@ -1,5 +1,6 @@
 """`--mask-map` says which class each value or colour of a mask stands for."""
 
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from raydata.core.options import Options, option
 from raydata.sources.files.text import read_text
 
 _TOKEN = r"#[0-9a-fA-F]{6}|[0-9]+-[0-9]+|[0-9]+"
-_HOW = "write VALUE=CLASS, LOW-HIGH=CLASS, #RRGGBB=CLASS or R G B CLASS"
+_HOW = "write VALUE=CLASS, LOW-HIGH=CLASS, LOW-HIGH=FIRST-LAST, #RRGGBB=CLASS or R G B CLASS"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Masks(Options):
     mask_map: Any = option(
         None,
         "turn values or colours into classes: 0=0,255=1 or 0-127=0,128-255=1 or "
-        "#000000=0,#ff0000=1, or a file of these",
+        "0=255,1-150=0-149 or #000000=0,#ff0000=1, or a file of these",
         object,
         metavar="MAP|FILE",
     )
@@ -49,8 +50,8 @@ def mask_map(given: Any) -> dict[str, int]:
     else:
         entries = _lines(storage.locate(given))
     found: dict[str, int] = {}
-    for keys, index in map(_entry, entries):
-        for key in keys:
+    for entry in map(_entry, entries):
+        for key, index in entry.items():
             if found.setdefault(key, index) != index:
                 raise UsageError(f"{opt('mask_map')} gives {key} two classes.")
     if len({key.startswith("#") for key in found}) != 1:
@@ -71,18 +72,28 @@ def _lines(uri: str) -> list[str]:
     return lines[first:]
 
 
-def _entry(text: str) -> tuple[list[str], int]:
-    """Return the values or the colour that an entry names, and their class."""
-    *keys, index = re.findall(_TOKEN, text) or [""]
+def _entry(text: str) -> dict[str, int]:
+    """Return the class of each value, or of the colour, that an entry names."""
+    *keys, last = re.findall(_TOKEN, text) or [""]
     plain = not re.search(r"[^\s,;:=|()\[\]\"']", re.sub(_TOKEN, "", text))
-    if plain and index.isdigit() and int(index) <= 65535:
-        if len(keys) == 1 and keys[0][0] == "#":
-            return [keys[0].lower()], int(index)
+    if plain and (classes := _numbers(last)) and classes[-1] <= 65535:
+        names: list[str] = []
         if len(keys) == 1:
-            low, _, high = keys[0].partition("-")
-            first, last = int(low), int(high or low)
-            if 0 <= last - first <= 65535:
-                return list(map(str, range(first, last + 1))), int(index)
-        if len(keys) == 3 and all(key.isdigit() and int(key) < 256 for key in keys):
-            return [f"#{bytes(map(int, keys)).hex()}"], int(index)
+            names = [keys[0].lower()] if keys[0][0] == "#" else list(map(str, _numbers(keys[0])))
+        elif len(keys) == 3 and all(key.isdigit() and int(key) < 256 for key in keys):
+            names = [f"#{bytes(map(int, keys)).hex()}"]
+        if names and len(classes) in (1, len(names)):
+            return dict(zip(names, itertools.cycle(classes)))
+        if names:
+            raise UsageError(
+                f"{opt('mask_map')} shifts {len(names):,} values to {len(classes):,} classes in "
+                f"{text.strip(', ')!r}; give as many of each."
+            )
     raise UsageError(f"{opt('mask_map')} cannot read {text.strip(', ')!r}: {_HOW}.")
+
+
+def _numbers(token: str) -> range:
+    """Read N or LOW-HIGH. Anything else, and a range longer than any mask's, is empty."""
+    low, _, high = token.partition("-")
+    found = range(int(low), int(high or low) + 1) if low.isdigit() else range(0)
+    return found if found.stop - found.start <= 65536 else range(0)

@@ -16,6 +16,7 @@ from raydata.core.records import Row
 from raydata.media.pixels import packed
 from raydata.stages.hub import cut_notes
 from raydata.stages.stage import Batch, Stage
+from raydata.stages.stats import stretch_notes
 from raydata.stages.vision_model import VisionModel
 from raydata.store.job import Annotation, Job
 
@@ -26,11 +27,13 @@ Picture = Callable[[], np.ndarray]  # decodes when it is called
 
 
 class EmbedImages:
-    def __init__(self, name: str, picture: str, column: str, first_token: bool) -> None:
+    def __init__(
+        self, name: str, picture: str, kind: ColumnType, column: str, first_token: bool
+    ) -> None:
         self._model, self._picture, self._column = VisionModel(name), picture, column
-        self._first_token = first_token
+        self._kind, self._first_token = kind, first_token
 
-    def __call__(self, batch: Batch) -> dict[str, list[np.ndarray | None]]:
+    def __call__(self, batch: Batch) -> Batch:
         model, pictures = self._model, batch[self._picture]
         present, step = list(filter(None, pictures)), _PICTURES_IN_A_PASS[model.device]
         passes = [present[start : start + step] for start in range(0, len(present), step)]
@@ -45,7 +48,8 @@ class EmbedImages:
         vectors = (
             vector for inputs in prepared for vector in model.embed(inputs, self._first_token)
         )
-        return {self._column: [picture and next(vectors) for picture in pictures]}
+        embeddings = [picture and next(vectors) for picture in pictures]
+        return {self._column: embeddings, **stretch_notes(self._kind, len(pictures))}
 
 
 class ScoreCaptions:
@@ -85,8 +89,9 @@ class ModelStage(Stage):
             return super().load(name, kind, rows)
 
         def decode(row: Row) -> np.ndarray:
-            pixels = kind.decode(row[name], row, Viewport(frames=lambda count: [count // 2]))
-            return pixels[0] if isinstance(kind, Clip) else packed(pixels)
+            if isinstance(kind, Clip):
+                return kind.decode(row[name], row, Viewport(frames=lambda count: [count // 2]))[0]
+            return packed(kind.photo(row[name], row, Viewport()))
 
         return [functools.partial(decode, row) if row[name] else None for row in rows]
 
@@ -116,7 +121,7 @@ def image_stages(
 
     first_token = averages and is_uncorrected(embedding)
     embed = ModelStage(
-        functools.partial(EmbedImages, name, picture, embedding, first_token),
+        functools.partial(EmbedImages, name, picture, job.columns[picture], embedding, first_token),
         columns={embedding: Tensor.of("float32", shape).arrow_type},
         inputs=[picture],
         batch_size=512 // job.columns[picture].cost,

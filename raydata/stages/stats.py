@@ -12,10 +12,12 @@ from raydata.columns import Clip, ColumnType, Image, Viewport, first_of
 from raydata.columns.conventions import ORIGINAL_SIZE
 from raydata.columns.roles import PerceptualHash
 from raydata.core.errors import UsageError
+from raydata.core.ledger import NOTES
 from raydata.core.options import Pixels
 from raydata.core.records import Row
 from raydata.media import geometry
 from raydata.media.geometry import Size, Window
+from raydata.media.losses import STRETCHED
 from raydata.media.measures import Measures, Sums, measure, opaque, sums_of
 from raydata.media.phash import colour_hash, phash
 from raydata.stages.stage import Batch, Stage
@@ -32,7 +34,7 @@ class StatsStage(Stage):
     def __init__(self, job: Job) -> None:
         self.pictures = Pictures.of(job)
         self.seconds_per_row = 0.0005 * self.pictures.kind.cost
-        transpose = functools.partial(_as_columns, self.pictures.name)
+        transpose = functools.partial(_as_columns, self.pictures.name, self.pictures.kind)
         super().__init__(transpose, columns=COLUMNS, inputs=self.pictures.inputs)
         self.name, self.columns[PHASH] = "stats", PerceptualHash()
 
@@ -52,8 +54,14 @@ class StatsStage(Stage):
         return [*(sum(each) / len(each) for each in measures), self.pictures.hash(row, sums).hex()]
 
 
-def _as_columns(picture: str, batch: Batch) -> dict[str, list[Any]]:
-    return {name: [cells[at] for cells in batch[picture]] for at, name in enumerate(COLUMNS)}
+def _as_columns(picture: str, kind: ColumnType, batch: Batch) -> dict[str, list[Any]]:
+    columns = {name: [cells[at] for cells in batch[picture]] for at, name in enumerate(COLUMNS)}
+    return columns | stretch_notes(kind, len(batch[picture]))
+
+
+def stretch_notes(kind: ColumnType, rows: int) -> dict[str, list[Any]]:
+    """Return what a stage adds to its result, if it has seen rasters as 8-bit photos."""
+    return {NOTES: [(STRETCHED,)] * rows} if isinstance(kind, Image) and not kind.is_photo else {}
 
 
 @dataclass(frozen=True)
@@ -86,8 +94,9 @@ class Pictures:
         """Decode the picture, or some frames of the clip; with `grey`, as luma if quicker."""
         kind = self._grey if grey else self.kind
         viewport = Viewport(lambda size: self._window(size, row), _spread)
-        decoded = kind.decode(row[self.name], row, viewport)
-        return list(decoded) if isinstance(kind, Clip) else [decoded]
+        if isinstance(kind, Clip):
+            return list(kind.decode(row[self.name], row, viewport))
+        return [kind.photo(row[self.name], row, viewport)]
 
     def hash(self, row: Row, sums: Sequence[Sums] | None = None) -> bytes:
         """Hash a row's picture. `sums` are those of its `frames`, if the caller has them."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 from raydata.columns import ClassList, Label, SplitName, first_of
 from raydata.core.errors import DamagedError
 from raydata.core.ledger import Entry, Ledger, escaped
+from raydata.store.band_statistics import BandStatistics, band_statistics
 from raydata.store.folder import DatasetFolder, summary
 from raydata.store.job import Job, Manifest
 from raydata.store.placeholders import suspected_placeholders
@@ -42,6 +43,12 @@ class Census:
     splits: Counter[str | None] = field(default_factory=Counter)
     classes_by_split: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
     ledger: Ledger = field(default_factory=Ledger)  # the manifest's, and what these counts show
+    bands: BandStatistics | None = None
+
+    def summary(self, manifest: Manifest, complete: bool = True) -> dict[str, Any]:
+        """Return what `raydata inspect --json` prints."""
+        bands = {"bands": self.bands.to_json()} if self.bands else {}
+        return summary(manifest, complete, self.ledger) | bands
 
     def warnings(self) -> list[str]:
         return list(map(str, self.ledger))
@@ -86,6 +93,8 @@ def census(folder: DatasetFolder, manifest: Manifest, complete: bool = True) -> 
         with contextlib.suppress(DamagedError):  # which is for `verify` to explain
             found = _counted(folder, manifest)
             found.ledger.extend(suspected_placeholders(folder, manifest))
+            found.bands = band_statistics(folder, manifest)
+            found.ledger.extend(found.bands.doubts() if found.bands else ())
     found.ledger.extend(manifest.ledger())
     for kind, text in found._doubts():
         found.ledger.add(kind, text)
@@ -101,15 +110,17 @@ def _passed_over(job: Job) -> Iterator[Entry]:
     for kind, count in job.passed_over.items():
         if count and (kind in _UNMATCHED or kind in _DATA_SUFFIXES - known):
             text = _UNMATCHED.get(kind) or f"{kind} files, which this build does not read"
-            yield Entry("passed_over", text, count)
+            reads_arrays = kind == ".npy" and job.kind in ("images", "boxes", "pairs")
+            remedy = "--dtype keep or --range reads them as pictures" if reads_arrays else ""
+            yield Entry("passed_over", text, count, remedy=remedy)
 
 
 def logged_summary(folder: DatasetFolder, manifest: Manifest, log: bool = True) -> dict[str, Any]:
     """Return the summary for a Python call, and log its ledger as the command would print it."""
-    ledger = census(folder, manifest).ledger
-    for entry in ledger if log else ():
+    found = census(folder, manifest)
+    for entry in found.ledger if log else ():
         logging.getLogger("raydata").warning("%s: %s.", folder.uri, escaped(str(entry)))
-    return summary(manifest, ledger=ledger)
+    return found.summary(manifest)
 
 
 def _counted(folder: DatasetFolder, manifest: Manifest) -> Census:

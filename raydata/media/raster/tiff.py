@@ -112,8 +112,8 @@ def _count_pictures(file: Any) -> int:
 
 
 def _nodata(page: Any) -> float | None:
-    with contextlib.suppress(TypeError, ValueError):
-        if math.isfinite(value := float(page.tags.valueof(_GDAL_NODATA).replace(",", "."))):
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(str(page.tags.valueof(_GDAL_NODATA)))):
             return value
     return None
 
