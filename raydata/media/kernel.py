@@ -17,8 +17,10 @@ import numpy as np
 from raydata.media.geometry import EXIF_TURNS, UPRIGHT, Size, Turn, Window
 from raydata.media.jpeg import shrink_for
 
-# Raise this, and KERNEL_VERSION in native/module.c, whenever the kernel's output changes.
+# Raise this whenever a stored picture's pixels change. Jobs record it.
 VERSION = 1
+# Raise this, and INTERFACE in native/module.c, whenever the module's functions change.
+_INTERFACE = 2
 
 
 def _load() -> Any:
@@ -26,7 +28,7 @@ def _load() -> Any:
         module = importlib.import_module("raydata.media._kernel")
     except ImportError:
         return None
-    return module if module.VERSION == VERSION else None
+    return module if getattr(module, "INTERFACE", None) == _INTERFACE else None
 
 
 _native = _load()
@@ -127,4 +129,4 @@ def sums(luma: np.ndarray, cells: np.ndarray) -> tuple[int, int, int]:
 
 def augment(samples: Sequence[Any], channels: int) -> list[int]:
     """Do the work of `steps.run`."""
-    return _native.augment(samples, channels)
+    return _native.augment(tuple(samples), channels)

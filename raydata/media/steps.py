@@ -2,7 +2,7 @@
 
 A step is `bytes`, with parameters that are already drawn. A program is steps joined by `+`. Sizes
 are (width, height), boxes are (left, top, right, bottom), and a colour is three levels, of which a
-picture with one channel uses the first. `native/steps.h` has the same layout and numbers.
+picture with one channel uses the first. `native/steps/step.h` has the same layout and numbers.
 """
 
 from collections.abc import Sequence
@@ -52,21 +52,25 @@ CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
 _plain = Struct("<4B68x").pack
 _factor = Struct("<2B22xd40x").pack
 _integers = Struct("<BxBx3Bx4i48x").pack
-_resize = Struct("<Bx2B4x2i8x4d16x").pack
+_resize = Struct("<4B4x2i8x4d16x").pack
 _affine = Struct("<7Bx2i8x6d").pack
 _blur = Struct("<B7x2i8x2d32x").pack
 _floats = Struct("<B3xI4i6d").pack
 
 
 def resize(
-    size: Size, box: Box = (0, 0, 0, 0), interpolation: int = BILINEAR, cropped: bool = True
+    size: Size,
+    box: Box = (0, 0, 0, 0),
+    interpolation: int = BILINEAR,
+    cropped: bool = True,
+    flavour: int = PILLOW,
 ) -> bytes:
     """Scale `box`, or else the whole picture, to `size`, with antialiasing.
 
     If `cropped`, nothing outside the box is read, as if a crop came first. Otherwise the box may
-    have fractions, as if a crop came afterwards.
+    have fractions, as if a crop came afterwards. The flavour matters only to NEAREST.
     """
-    return _resize(_RESIZE, interpolation, cropped, *size, *box)
+    return _resize(_RESIZE, flavour, interpolation, cropped, *size, *box)
 
 
 def crop(box: Sequence[int]) -> bytes:

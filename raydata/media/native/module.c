@@ -3,10 +3,12 @@
 #include <Python.h>
 
 #include "encode.h"
+#include "module.h"
+#include "steps/augment.h"
 #include "sums.h"
 
 /* The same number as in kernel.py, which refuses a module that was built from other sources. */
-#define KERNEL_VERSION 1
+#define INTERFACE 2
 
 /* After a call, a workspace gives back the buffers that are larger than this. */
 #define KEPT_BYTES (32 << 20)
@@ -15,7 +17,7 @@
 static const Routines *fastest, *chosen;
 static Workspace *idle;
 
-static Workspace *take_workspace(void) {
+Workspace *take_workspace(void) {
     Workspace *workspace = idle ? idle : calloc(1, sizeof *workspace);
     if (!workspace) {
         PyErr_NoMemory();
@@ -26,7 +28,7 @@ static Workspace *take_workspace(void) {
     return workspace;
 }
 
-static void return_workspace(Workspace *workspace) {
+void return_workspace(Workspace *workspace) {
     trim_workspace(workspace, KEPT_BYTES);
     workspace->next = idle;
     idle = workspace;
@@ -70,9 +72,7 @@ static Item *parse_items(PyObject *jobs, Py_ssize_t *count) {
     return items;
 }
 
-/* The first picture of an array whose last three axes are height, width and channels. */
-static bool view_picture(const Py_buffer *array, int dimensions, const char *format,
-                         Picture *picture) {
+bool view_picture(const Py_buffer *array, int dimensions, const char *format, Picture *picture) {
     if (array->ndim != dimensions || !array->format || strcmp(array->format, format) != 0) {
         PyErr_Format(PyExc_ValueError, "expected %d axes of type '%s'", dimensions, format);
         return false;
@@ -276,6 +276,8 @@ static PyMethodDef methods[] = {
      "header(file) -> (size, orientation, has_profile), or None if the file is declined."},
     {"decode", py_decode, METH_VARARGS,
      "decode(jobs, out, levels) -> whether each job was written to out, which is (N, H, W, C)."},
+    {"augment", py_augment, METH_VARARGS,
+     "augment(samples, channels) -> the places of declined files. See steps.py."},
     {"transcode", py_transcode, METH_VARARGS,
      "transcode(jobs, channels, quality) -> a JPEG file or None for each job."},
     {"encode", py_encode, METH_VARARGS,
@@ -295,10 +297,12 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__kernel(void) {
-    if (!fastest)
+    if (!fastest) {
         chosen = fastest = init_routines();
+        init_steps();
+    }
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddIntConstant(module, "VERSION", KERNEL_VERSION) < 0)
+    if (module && PyModule_AddIntConstant(module, "INTERFACE", INTERFACE) < 0)
         Py_CLEAR(module);
     return module;
 }
