@@ -169,7 +169,8 @@ def test_transcoding_gives_the_bytes_of_decoding_and_encoding(case, mode, qualit
     data, window = case
     decoded = image.decode(data, lambda _: window, mode)
     stored = image.transcode(data, lambda _: window, quality, mode)
-    assert stored == (encode(decoded.pixels, "jpeg", quality), window.output_size, *decoded[1:])
+    assert stored[:2] == (encode(decoded.pixels, "jpeg", quality), window.output_size)
+    assert stored[2:6] == decoded[1:5]
     assert opened(stored.data).size == stored.size
     assert opened(stored.data).mode == mode
     simplejpeg.decode_jpeg(stored.data, strict=True)
@@ -223,6 +224,22 @@ def test_a_batch_is_filled_in_place_but_for_what_is_declined(channels_first, flo
         pixels = image.decode(batch[at], lambda _: CROP).pixels
         wanted = levels[np.arange(3), pixels] if floats else pixels
         assert np.array_equal(out[at], wanted.transpose(2, 0, 1) if channels_first else wanted)
+
+
+@given(files_and_windows(), st.floats(-9, 9, width=32), st.floats(-9, 9, width=32), st.booleans())
+def test_levels_are_given_exactly_whether_or_not_they_lie_on_a_line(case, times, plus, bent):
+    data, window = case
+    levels = np.tile(
+        np.arange(256, dtype=np.float32) * np.float32(times) + np.float32(plus), (3, 1)
+    )
+    levels[1, 100:200] += bent * 1e-5
+    out = np.empty((1, 3, *window.output_size[::-1]), np.float32)
+    assert not image.decode_into(
+        [data], [lambda _: window], out, channels_first=True, levels=levels
+    )
+    assert np.array_equal(
+        out[0].transpose(1, 2, 0), levels[np.arange(3), from_kernel(data, window)]
+    )
 
 
 @pytest.mark.parametrize(

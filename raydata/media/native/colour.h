@@ -1,5 +1,6 @@
 /* Rows from one colour space or layout to another. Decoding rounds exactly as libjpeg does.
- * Unless it says otherwise, a routine may read and write a row's padding. */
+ * Unless it says otherwise, a routine may read a row's padding, and write up to a multiple of 32.
+ */
 #pragma once
 
 #include "common.h"

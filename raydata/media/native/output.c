@@ -8,6 +8,58 @@ static uint8_t *pixel_at(const Picture *picture, int x, int y) {
     return picture->data + y * picture->row_stride + x * picture->pixel_stride;
 }
 
+static Ramp ramp_of(const float *levels) {
+    float guess = (float)(((double)levels[255] - levels[0]) / 255);
+    /* The levels were rounded, so the factor that made them may be a neighbour of the guess. */
+    static const int8_t steps[] = {0, 1, -1, 2, -2, 3, -3};
+    for (size_t i = 0; i < sizeof steps; i++) {
+        uint32_t bits;
+        Ramp ramp = {.exact = true, .plus = levels[0]};
+        memcpy(&bits, &guess, sizeof bits);
+        bits += steps[i];
+        memcpy(&ramp.times, &bits, sizeof bits);
+        int wrong = 0;
+        for (int byte = 0; byte < 256; byte++)
+            wrong |= byte * ramp.times + ramp.plus != levels[byte];
+        if (!wrong)
+            return ramp;
+    }
+    return (Ramp){0};
+}
+
+void find_ramps(Output *output) {
+    const Picture *picture = output->picture;
+    if (picture->levels && picture->pixel_stride == sizeof(float))
+        for (int c = 0; c < min(picture->channels, 3); c++)
+            output->ramps[c] = ramp_of(picture->levels + 256 * c);
+}
+
+static void write_ramp(Ramp ramp, const uint8_t *values, uint8_t *restrict out, ptrdiff_t count) {
+    ptrdiff_t x = 0;
+#ifdef __SSE2__
+    __m128i zero = _mm_setzero_si128();
+    for (; (uintptr_t)out % sizeof(__m128) == 0 && x + 16 <= count; x += 16) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)(values + x));
+        __m128i halves[2] = {_mm_unpacklo_epi8(bytes, zero), _mm_unpackhi_epi8(bytes, zero)};
+        for (int i = 0; i < 4; i++) {
+            __m128i four = i % 2 ? _mm_unpackhi_epi16(halves[i / 2], zero)
+                                 : _mm_unpacklo_epi16(halves[i / 2], zero);
+            _mm_stream_ps((float *)out + x + 4 * i, _mm_cvtepi32_ps(four) * ramp.times + ramp.plus);
+        }
+    }
+    /* A plain store to a line that is being streamed would be slow. */
+    for (; (uintptr_t)out % sizeof(__m128) == 0 && x + 4 <= count; x += 4)
+        _mm_stream_ps((float *)out + x,
+                      _mm_setr_ps(values[x], values[x + 1], values[x + 2], values[x + 3]) *
+                              ramp.times +
+                          ramp.plus);
+#endif
+    for (; x < count; x++) {
+        float level = values[x] * ramp.times + ramp.plus;
+        memcpy(out + x * sizeof level, &level, sizeof level);
+    }
+}
+
 /* Writes one channel of `count` pixels. A `step` of 0 repeats one value. */
 INLINE void write_channel(const Picture *picture, uint8_t *pixel, int channel,
                           const uint8_t *values, int step, ptrdiff_t count) {
@@ -86,8 +138,13 @@ void write_row(const Output *output, int y, const uint8_t *const rows[3]) {
     } else if (packed && channels == 4) {
         write_rgba(sources, pixel, width);
     } else {
-        for (int c = 0; c < min(channels, 3); c++)
-            write_channel(picture, pixel, c, sources[c], 1, width);
+        for (int c = 0; c < min(channels, 3); c++) {
+            if (output->ramps[c].exact)
+                write_ramp(output->ramps[c], sources[c], pixel + c * picture->channel_stride,
+                           width);
+            else
+                write_channel(picture, pixel, c, sources[c], 1, width);
+        }
         if (channels == 4)
             write_channel(picture, pixel, 3, (uint8_t[]){255}, 0, width);
     }

@@ -3,13 +3,23 @@
 
 #include "routines.h"
 
+/* A channel's levels, if each is exactly `byte * times + plus`. That is quicker than a lookup. */
+typedef struct {
+    bool exact;
+    float times, plus;
+} Ramp;
+
 typedef struct {
     const Routines *routines;
     const Picture *picture;
     int width, height; /* of the window, which is centred on the picture */
     int channels;      /* of the rows: 1 or 3 */
     uint8_t *scratch;  /* room for one row */
+    Ramp ramps[3];
 } Output;
+
+/* Sets the `ramps`, which may also be left as zeros. */
+void find_ramps(Output *output);
 
 /* Sets every channel to zero around the window. */
 void clear_margins(const Output *output);

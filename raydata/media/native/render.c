@@ -2,60 +2,24 @@
 
 #include "output.h"
 
+/* Each step is done for this many output rows before the next. That spares calls, and a load of
+ * bytes that were only just stored in other pieces would stall. */
+#define STRIP_ROWS 8
+/* More rows than this would not stay in the cache from one window to the next. */
+#define MAX_SHARED_PIXELS (1 << 20)
+
 typedef struct {
     const Routines *routines;
     int channels; /* of the file */
-    const Plane *planes;
+    RgbRows source;
     Filter columns, rows;
-    /* Converted rows begin this many samples before `columns.low`, on a chroma sample. */
-    int lead;
-    ptrdiff_t stride;   /* of the rows below */
-    uint8_t *chroma[2]; /* upsampled */
-    uint8_t *ring;      /* the latest rows of R, G and B: at least `rows.taps` of each */
-    int ring_mask;      /* from a row's number to its place in the ring */
-    int *ring_rows;     /* which row each place in the ring has */
-    uint8_t *blended, *grey;
-    uint8_t *resized[3];
-    const uint8_t **taps[3]; /* by channel, the rows that the output row is blended from */
+    int strip_rows;
+    /* A strip's lines, each one channel of a row: before and after the columns are resized. */
+    uint8_t *blended, *resized;
+    ptrdiff_t blended_stride, resized_stride;
+    uint8_t *turned[3], *grey; /* one row of the output */
+    const uint8_t **taps;      /* the rows that an output row is blended from */
 } Renderer;
-
-/* The `width` chroma samples that go with luma from `x`, `y` on. They follow libjpeg, which uses a
- * triangle filter only to double, and not on the narrowest pictures. */
-static const uint8_t *chroma_row(const Renderer *renderer, const Plane *plane, int x, int y,
-                                 int width, uint8_t *restrict out) {
-    const Plane *luma = &renderer->planes[0];
-    if (plane->mcu_height > luma->mcu_height) { /* shrunk 4:2:2 has rows to spare */
-        const uint8_t *upper = sample_at(plane, x, 2 * y), *lower = upper + plane->stride;
-        for (int i = 0; i < width; i++)
-            out[i] = (upper[i] + lower[i] + (i & 1)) >> 1;
-        return out;
-    }
-    if (plane->mcu_width > luma->mcu_width) { /* shrunk 4:4:0 has columns to spare */
-        const uint8_t *pairs = sample_at(plane, 2 * x, y);
-        for (ptrdiff_t i = 0; i < width; i++)
-            out[i] = (pairs[2 * i] + pairs[2 * i + 1] + (i & 1)) >> 1;
-        return out;
-    }
-    if (plane->mcu_width == luma->mcu_width && plane->mcu_height == luma->mcu_height)
-        return sample_at(plane, x, y);
-
-    int across = luma->mcu_width / plane->mcu_width, down = luma->mcu_height / plane->mcu_height;
-    int left = x / across, near_y = y / down;
-    int far_y = down == 2 ? clamp(near_y + (y & 1 ? 1 : -1), 0, plane->height - 1) : near_y;
-    uint8_t *near = sample_at(plane, left, near_y), *far = sample_at(plane, left, far_y);
-    if (across == 2 && down <= 2 && plane->width > 2) {
-        int count = divide_up(width, 2);
-        renderer->routines->upsample_row(near, far, out, count, down == 2 ? 8 : 4,
-                                         down == 2 ? 7 : 8);
-    } else if (across == 1 && down == 2) {
-        for (int i = 0; i < width; i++)
-            out[i] = (3 * near[i] + far[i] + 1 + (y & 1)) >> 2;
-    } else {
-        for (int i = 0; i < width; i++)
-            out[i] = near[i >> across / 2];
-    }
-    return out;
-}
 
 /* Repeats the samples at the picture's sides, for the upsampling to read. */
 static void extend_sides(const Plane *plane) {
@@ -68,75 +32,91 @@ static void extend_sides(const Plane *plane) {
     }
 }
 
-/* Sets tap `tap` to row `y` in grey or RGB. Each row is converted once. */
-static void fetch_row(Renderer *renderer, int y, int tap) {
-    const Plane *planes = renderer->planes;
-    if (renderer->channels == 1) {
-        renderer->taps[0][tap] = sample_at(&planes[0], renderer->columns.low, y);
-        return;
-    }
-    int place = y & renderer->ring_mask;
-    uint8_t *rgb[3];
-    for (int c = 0; c < 3; c++) {
-        rgb[c] = renderer->ring + (3 * place + c) * renderer->stride;
-        renderer->taps[c][tap] = rgb[c] + renderer->lead;
-    }
-    if (renderer->ring_rows[place] == y)
-        return;
-    renderer->ring_rows[place] = y;
-    int x = renderer->columns.low - renderer->lead, width = renderer->columns.high - x;
-    const uint8_t *ycc[3] = {sample_at(&planes[0], x, y)};
-    for (int c = 1; c < 3; c++)
-        ycc[c] = chroma_row(renderer, &planes[c], x, y, width, renderer->chroma[c - 1]);
-    renderer->routines->ycc_to_rgb(ycc, rgb, width);
+/* The row below the last that `count` output rows from `y` on may use. */
+static int strip_bottom(const Filter *rows, int y, int count) {
+    return min(rows->low + rows->first[y + count - 1] + rows->taps, rows->high);
 }
 
-/* Row `y` of the resized window, before it is turned. */
-static void resized_row(Renderer *renderer, int y, const uint8_t *out[3]) {
+/* Writes the lines of output row `y`, with the columns as they are in the source. */
+static void blend_row(const Renderer *renderer, int y, uint8_t *out) {
     const Filter *rows = &renderer->rows, *columns = &renderer->columns;
-    const int16_t *weights = rows->weights + (size_t)y * rows->stride;
-    int taps = rows->used[y];
-    for (int tap = 0; tap < taps; tap++)
-        fetch_row(renderer, rows->low + rows->first[y] + tap, tap);
-    for (int c = 0; c < renderer->channels; c++) {
-        out[c] = renderer->taps[c][taps] = renderer->taps[c][0];
-        if (taps > 1 || !columns->copies) {
-            uint8_t *blended = columns->copies ? renderer->resized[c] : renderer->blended;
-            renderer->routines->blend_rows(renderer->taps[c], weights, taps, blended,
-                                           columns->high - columns->low);
-            if (!columns->copies)
-                renderer->routines->resize_row(blended, columns, renderer->resized[c]);
-            out[c] = renderer->resized[c];
-        }
+    const RgbRows *source = &renderer->source;
+    const uint8_t **taps = renderer->taps;
+    int count = rows->used[y], width = columns->high - columns->low, calls = renderer->channels;
+    for (int tap = 0; tap < count; tap++)
+        taps[tap] = rgb_at(source, columns->low, rows->low + rows->first[y] + tap);
+    if (source->channel_stride == renderer->blended_stride) { /* the lines are one long row */
+        width += 2 * (int)source->channel_stride;
+        calls = 1;
+    }
+    for (int c = 0; c < calls; c++, out += renderer->blended_stride) {
+        for (int tap = 0; c && tap < count; tap++)
+            taps[tap] += source->channel_stride;
+        taps[count] = taps[0];
+        if (count == 1)
+            memcpy(out, taps[0], width);
+        else
+            renderer->routines->blend_rows(taps, rows->weights + (size_t)y * rows->stride, count,
+                                           out, width);
     }
 }
 
-static bool allocate_rows(Workspace *workspace, Renderer *renderer, const Job *job) {
+/* Resizes the strip from row `y` of the window, before it is turned. Returns how many rows it has.
+ */
+static int resize_strip(Renderer *renderer, int y) {
+    int count = min(renderer->strip_rows, renderer->rows.count - y), channels = renderer->channels;
+    convert_rows(&renderer->source, strip_bottom(&renderer->rows, y, count));
+    for (int i = 0; i < count; i++)
+        blend_row(renderer, y + i, renderer->blended + i * channels * renderer->blended_stride);
+    for (int i = 0; !renderer->columns.copies && i < count * channels; i++)
+        renderer->routines->resize_row(renderer->blended + i * renderer->blended_stride,
+                                       &renderer->columns,
+                                       renderer->resized + i * renderer->resized_stride);
+    return count;
+}
+
+static const uint8_t *resized_line(const Renderer *renderer, int row, int channel) {
+    return renderer->resized + (row * renderer->channels + channel) * renderer->resized_stride;
+}
+
+static bool prepare_source(Workspace *workspace, Renderer *renderer, const Decoded *decoded) {
+    const Filter *rows = &renderer->rows, *columns = &renderer->columns;
+    /* A strong reduction has shorter strips, so that the rows that one uses stay in the cache. */
+    renderer->strip_rows = clamp(4 * STRIP_ROWS / rows->taps, 1, STRIP_ROWS);
+    renderer->source = decoded->shared;
+    if (decoded->shared.data)
+        return true;
+    int kept = 1;
+    for (int y = 0; y < rows->count; y += renderer->strip_rows)
+        kept = max(kept, strip_bottom(rows, y, min(renderer->strip_rows, rows->count - y)) -
+                             rows->low - rows->first[y]);
+    Region region = {columns->low, rows->low, columns->high, rows->high};
+    return start_rgb_rows(&renderer->source, workspace->routines, &decoded->header, decoded->planes,
+                          region, kept, &workspace->buffers[BUFFER_RGB]);
+}
+
+static bool allocate_strip(Workspace *workspace, Renderer *renderer, const Job *job) {
     const Filter *columns = &renderer->columns;
-    int widest = max(columns->high - columns->low + columns->stride, max(job->width, job->height));
-    size_t stride = round_up(widest, 32) + ROW_PADDING, taps = renderer->rows.taps + 1, places = 1;
-    while (places < (size_t)renderer->rows.taps)
-        places *= 2;
-    size_t ring_size = renderer->channels == 3 ? 3 * places * stride : 0;
-    size_t lists_size = 3 * taps * sizeof(uint8_t *) + places * sizeof(int);
-    const uint8_t **lists =
-        reserve(&workspace->buffers[BUFFER_ROWS], lists_size + 31 + 7 * stride + ring_size);
-    if (!lists)
+    size_t lines = 3 * renderer->strip_rows,
+           taps_size = (renderer->rows.taps + 1) * sizeof(uint8_t *);
+    size_t narrow = round_up(columns->high - columns->low, 32),
+           wide = renderer->source.channel_stride;
+    size_t blended_stride = wide >= narrow && wide <= narrow + 32 ? wide : narrow;
+    size_t stride = round_up(max(job->width, job->height), 32) + ROW_PADDING;
+    size_t blended_size = lines * blended_stride + round_up(columns->stride, 32) + ROW_PADDING;
+    renderer->taps = reserve(&workspace->buffers[BUFFER_ROWS],
+                             taps_size + 31 + (4 + lines) * stride + blended_size);
+    if (!renderer->taps)
         return false;
-    uint8_t *rows = (uint8_t *)lists + lists_size;
+    uint8_t *rows = (uint8_t *)renderer->taps + taps_size;
     rows += -(uintptr_t)rows % 32;
-    for (int c = 0; c < 3; c++) {
-        renderer->taps[c] = lists + c * taps;
-        renderer->resized[c] = rows + c * stride;
-    }
-    renderer->chroma[0] = rows + 3 * stride;
-    renderer->chroma[1] = rows + 4 * stride;
-    renderer->blended = rows + 5 * stride;
-    renderer->grey = rows + 6 * stride;
-    renderer->ring = rows + 7 * stride;
-    renderer->ring_rows = memset(lists + 3 * taps, -1, places * sizeof(int));
-    renderer->ring_mask = (int)places - 1;
-    renderer->stride = stride;
+    for (int c = 0; c < 3; c++)
+        renderer->turned[c] = rows + c * stride;
+    renderer->grey = rows + 3 * stride;
+    renderer->blended = rows + (4 + lines) * stride;
+    renderer->blended_stride = blended_stride;
+    renderer->resized = columns->copies ? renderer->blended : rows + 4 * stride;
+    renderer->resized_stride = columns->copies ? blended_stride : stride;
     return true;
 }
 
@@ -165,9 +145,12 @@ static Axis row_axis(const Header *header, const Job *job, int shrink) {
 
 static void write_upright(Renderer *renderer, const Job *job, const Output *output) {
     const uint8_t *rows[3];
-    for (int y = 0; y < job->height; y++) {
-        resized_row(renderer, y, rows);
-        write_row(output, job->down ? job->height - 1 - y : y, rows);
+    for (int y = 0; y < job->height;) {
+        for (int i = 0, count = resize_strip(renderer, y); i < count; i++, y++) {
+            for (int c = 0; c < renderer->channels; c++)
+                rows[c] = resized_line(renderer, i, c);
+            write_row(output, job->down ? job->height - 1 - y : y, rows);
+        }
     }
 }
 
@@ -176,16 +159,18 @@ static void write_swapped(Renderer *renderer, const Job *job, const Output *outp
                           uint8_t *unturned) {
     const uint8_t *rows[3];
     size_t width = job->width, stride = job->height | 1; /* odd, to spread over the cache */
-    for (size_t x = 0; x < width; x++) {
-        resized_row(renderer, (int)x, rows);
-        size_t place = job->across ? width - 1 - x : x;
-        for (int c = 0; c < renderer->channels; c++)
-            memcpy(unturned + (c * width + place) * stride, rows[c], job->height);
+    for (size_t x = 0; x < width;) {
+        for (int i = 0, count = resize_strip(renderer, (int)x); i < count; i++, x++) {
+            size_t place = job->across ? width - 1 - x : x;
+            for (int c = 0; c < renderer->channels; c++)
+                memcpy(unturned + (c * width + place) * stride, resized_line(renderer, i, c),
+                       job->height);
+        }
     }
     for (int y = 0; y < job->height; y++) {
         for (int c = 0; c < renderer->channels; c++) {
             const uint8_t *column = unturned + c * width * stride + y;
-            uint8_t *row = renderer->resized[c];
+            uint8_t *row = renderer->turned[c];
             for (size_t x = 0; x < width; x++)
                 row[x] = column[x * stride];
             rows[c] = row;
@@ -232,6 +217,26 @@ static Outcome decode_shrunk(Workspace *workspace, const Job *jobs, int count, D
                          jobs->checked, decoded->planes);
 }
 
+static double area(Region region) {
+    return (double)(region.right - region.left) * (region.bottom - region.top);
+}
+
+/* Converts the whole region once, if that is less work than converting each window. */
+static bool share_rows(Workspace *workspace, const Job *jobs, int count, Decoded *decoded) {
+    Region all = decoded->region;
+    double total = 0;
+    for (const Job *job = jobs; job < jobs + count; job++)
+        total += area(region_of(&decoded->header, job, decoded->shrink));
+    decoded->shared.data = NULL;
+    if (total < 1.5 * area(all) || area(all) > MAX_SHARED_PIXELS)
+        return true;
+    if (!start_rgb_rows(&decoded->shared, workspace->routines, &decoded->header, decoded->planes,
+                        all, all.bottom - all.top, &workspace->buffers[BUFFER_RGB]))
+        return false;
+    convert_rows(&decoded->shared, all.bottom);
+    return true;
+}
+
 bool decode_windows(Workspace *workspace, const Job *jobs, int count, Decoded *decoded) {
     const Component *luma = &decoded->header.components[0];
     if (count < 1 || !read_header(jobs->data, jobs->size, &decoded->header))
@@ -248,7 +253,7 @@ bool decode_windows(Workspace *workspace, const Job *jobs, int count, Decoded *d
         extend_sides(&decoded->planes[1]);
         extend_sides(&decoded->planes[2]);
     }
-    return outcome == DECODED;
+    return outcome == DECODED && share_rows(workspace, jobs, count, decoded);
 }
 
 static bool was_decoded(const Decoded *decoded, const Job *job) {
@@ -265,7 +270,6 @@ bool render_window(Workspace *workspace, const Decoded *decoded, const Job *job,
     Renderer renderer = {
         .routines = workspace->routines,
         .channels = header->component_count,
-        .planes = decoded->planes,
     };
     Buffer *buffers = workspace->buffers;
     if (!build_filter(&renderer.columns, column_axis(header, job, decoded->shrink),
@@ -273,15 +277,22 @@ bool render_window(Workspace *workspace, const Decoded *decoded, const Job *job,
         !group_filter(&renderer.columns, &buffers[BUFFER_COLUMN_GROUPS]) ||
         !build_filter(&renderer.rows, row_axis(header, job, decoded->shrink),
                       &buffers[BUFFER_ROW_FILTER]) ||
-        !allocate_rows(workspace, &renderer, job))
+        !prepare_source(workspace, &renderer, decoded) ||
+        !allocate_strip(workspace, &renderer, job))
         return false;
-    renderer.lead = renderer.columns.low % header->components[0].across;
 
     size_t unturned_size = (size_t)renderer.channels * job->width * (job->height | 1);
     if (job->swap && !reserve(&workspace->buffers[BUFFER_UNTURNED], unturned_size))
         return false;
-    Output output = {workspace->routines, out,          job->width, job->height,
-                     renderer.channels,   renderer.grey};
+    Output output = {
+        .routines = workspace->routines,
+        .picture = out,
+        .width = job->width,
+        .height = job->height,
+        .channels = renderer.channels,
+        .scratch = renderer.grey,
+    };
+    find_ramps(&output);
     clear_margins(&output);
     if (job->swap)
         write_swapped(&renderer, job, &output, workspace->buffers[BUFFER_UNTURNED].data);

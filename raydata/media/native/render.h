@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "planes.h"
+#include "rgb_rows.h"
 
 typedef struct {
     const uint8_t *data;
@@ -29,6 +29,7 @@ typedef struct {
     int shrink;
     Region region;
     Plane planes[3];
+    RgbRows shared; /* has `data` if the windows overlap so much that the region was converted */
 } Decoded;
 
 /* The first half of `render`, once for several jobs with the same file. False declines the file.

@@ -127,25 +127,31 @@ bool group_filter(Filter *filter, Buffer *memory) {
     if (!groups)
         return false;
     uint32_t *weights = (uint32_t *)(groups + count);
+    const int *first = filter->first;
+    int last = filter->count - 1; /* it is repeated to fill the groups */
+    /* The outputs' first samples rise or fall throughout, so those of a group's ends bound it. */
+    bool narrow = true;
+    for (int at = 0; at <= last; at += 8)
+        narrow &= abs(first[min(at + 7, last)] - first[at]) <= 14;
+    int together = narrow ? 8 : 4;
     for (size_t half = 0; half < 2 * count; half++) {
         FilterGroup *group = &groups[half / 2];
-        int outputs[4], offset = filter->high;
-        for (int i = 0; i < 4; i++) { /* the last output is repeated to fill the groups */
-            outputs[i] = min(4 * (int)half + i, filter->count - 1);
-            offset = min(offset, filter->first[outputs[i]]);
-        }
-        group->offsets[half % 2] = offset;
+        int start = 4 * (int)half & -together;
+        int one_end = first[min(start, last)], other_end = first[min(start + together - 1, last)];
+        if (abs(other_end - one_end) > 14)
+            return true;
+        int offset = group->offsets[half % 2] = min(one_end, other_end);
         for (int i = 0; i < 4; i++) {
-            int lane = half % 2 * 4 + i, at = filter->first[outputs[i]] - offset;
-            if (at > 14)
-                return true;
+            int lane = half % 2 * 4 + i, output = min(4 * (int)half + i, last);
             /* Two neighbouring samples, each followed by a zero byte. */
-            memcpy(&group->shuffle[4 * lane], (uint8_t[]){at, 0x80, at + 1, 0x80}, 4);
-            const int16_t *own = filter->weights + (size_t)outputs[i] * filter->stride;
+            uint32_t places = 0x80018000 + 0x00010001 * (first[output] - offset);
+            memcpy(&group->shuffle[4 * lane], &places, 4);
+            const int16_t *own = filter->weights + (size_t)output * filter->stride;
             for (size_t pair = 0; pair < pairs; pair++)
                 memcpy(&weights[(half / 2 * pairs + pair) * 8 + lane], own + 2 * pair, 4);
         }
     }
+    filter->narrow = narrow;
     filter->groups = groups;
     filter->group_weights = weights;
     return true;
@@ -211,4 +217,10 @@ void resize_row_c(const uint8_t *row, const Filter *filter, uint8_t *out) {
         resize_row(row, filter, out, 8);
     else
         resize_row(row, filter, out, filter->taps);
+}
+
+void resize_rows_c(const uint8_t *rows, ptrdiff_t stride, int count, const Filter *filter,
+                   uint8_t *out, ptrdiff_t out_stride) {
+    for (int y = 0; y < count; y++)
+        resize_row_c(rows + y * stride, filter, out + y * out_stride);
 }

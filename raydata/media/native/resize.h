@@ -37,6 +37,7 @@ typedef struct {
     bool copies;      /* whether the outputs are just the samples from `low` on */
     /* The same filter for AVX2, if `group_filter` found that 4 outputs fit in 16 samples. */
     FilterGroup *groups;
+    bool narrow;             /* whether 8 do, so that each group's two offsets are the same */
     uint32_t *group_weights; /* by group, then by pair of taps, then by output */
 } Filter;
 
@@ -52,6 +53,10 @@ typedef void BlendRows(const uint8_t *const *rows, const int16_t *weights, int t
                        int width);
 /* `row` starts at sample `low`, and has `stride` bytes more than the usual padding. */
 typedef void ResizeRow(const uint8_t *row, const Filter *filter, uint8_t *out);
+/* The same for `count` rows. They may lie side by side, with the padding after the last. */
+typedef void ResizeRows(const uint8_t *rows, ptrdiff_t stride, int count, const Filter *filter,
+                        uint8_t *out, ptrdiff_t out_stride);
 
 BlendRows blend_rows_c, blend_rows_avx2;
 ResizeRow resize_row_c, resize_row_avx2;
+ResizeRows resize_rows_c, resize_rows_avx2;

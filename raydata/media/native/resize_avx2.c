@@ -44,25 +44,34 @@ AVX2 void blend_rows_avx2(const uint8_t *const *rows, const int16_t *weights, in
         blend_pairs(rows, weights, divide_up(taps, 2), out, width);
 }
 
-AVX2 INLINE void resize_groups(const uint8_t *row, const Filter *filter, int pairs,
-                               uint8_t *restrict out) {
-    const FilterGroup *group = filter->groups;
+/* Goes down the rows with 32 outputs at a time, whose shuffles and weights stay in registers. */
+AVX2 INLINE void resize_columns(const uint8_t *rows, ptrdiff_t stride, int count,
+                                const Filter *filter, uint8_t *restrict out, ptrdiff_t out_stride,
+                                int pairs, bool narrow) {
+    const FilterGroup *groups = filter->groups;
     const uint32_t *weights = filter->group_weights;
     __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    for (int x = 0; x < filter->count; x += 32) {
-        __m256i sums[4];
-        for (int i = 0; i < 4; i++, group++) {
-            const uint8_t *left = row + group->offsets[0], *right = row + group->offsets[1];
-            __m256i shuffle = load_32(group->shuffle);
-            sums[i] = _mm256_set1_epi32(WEIGHT_HALF);
-            for (int pair = 0; pair < pairs; pair++, weights += 8) {
-                __m256i bytes =
-                    _mm256_setr_m128i(load_16(left + 2 * pair), load_16(right + 2 * pair));
-                __m256i samples = _mm256_shuffle_epi8(bytes, shuffle);
-                sums[i] = _mm256_add_epi32(sums[i], _mm256_madd_epi16(samples, load_32(weights)));
+    for (int x = 0; x < filter->count; x += 32, groups += 4, weights += 32 * pairs) {
+        const uint8_t *row = rows;
+        uint8_t *to = out + x;
+        for (int y = 0; y < count; y++, row += stride, to += out_stride) {
+            __m256i sums[4];
+            for (int i = 0; i < 4; i++) {
+                const uint8_t *left = row + groups[i].offsets[0],
+                              *right = row + groups[i].offsets[1];
+                sums[i] = _mm256_set1_epi32(WEIGHT_HALF);
+                for (int pair = 0; pair < pairs; pair++) {
+                    __m128i low = load_16(left + 2 * pair);
+                    __m256i bytes = narrow ? _mm256_broadcastsi128_si256(low)
+                                           : _mm256_setr_m128i(low, load_16(right + 2 * pair));
+                    __m256i samples = _mm256_shuffle_epi8(bytes, load_32(groups[i].shuffle));
+                    sums[i] = _mm256_add_epi32(
+                        sums[i],
+                        _mm256_madd_epi16(samples, load_32(weights + 8 * (i * pairs + pair))));
+                }
             }
+            store_32(to, _mm256_permutevar8x32_epi32(to_bytes(sums), in_order));
         }
-        store_32(out + x, _mm256_permutevar8x32_epi32(to_bytes(sums), in_order));
     }
 }
 
@@ -82,16 +91,27 @@ AVX2 static void resize_singly(const uint8_t *row, const Filter *filter, uint8_t
     }
 }
 
+AVX2 void resize_rows_avx2(const uint8_t *rows, ptrdiff_t stride, int count, const Filter *filter,
+                           uint8_t *out, ptrdiff_t out_stride) {
+    int pairs = divide_up(filter->taps, 2);
+#define RESIZE(pairs, narrow)                                                                      \
+    resize_columns(rows, stride, count, filter, out, out_stride, pairs, narrow)
+    if (!filter->groups) {
+        for (int y = 0; y < count; y++)
+            resize_singly(rows + y * stride, filter, out + y * out_stride);
+    } else if (!filter->narrow) {
+        pairs == 3 ? RESIZE(3, false) : RESIZE(pairs, false);
+    } else if (pairs <= 2) {
+        pairs == 1 ? RESIZE(1, true) : RESIZE(2, true);
+    } else if (pairs <= 4) {
+        pairs == 3 ? RESIZE(3, true) : RESIZE(4, true);
+    } else {
+        RESIZE(pairs, true);
+    }
+#undef RESIZE
+}
+
 AVX2 void resize_row_avx2(const uint8_t *row, const Filter *filter, uint8_t *out) {
-    if (!filter->groups)
-        resize_singly(row, filter, out);
-    else if (filter->taps <= 2)
-        resize_groups(row, filter, 1, out);
-    else if (filter->taps <= 4)
-        resize_groups(row, filter, 2, out);
-    else if (filter->taps <= 6)
-        resize_groups(row, filter, 3, out);
-    else
-        resize_groups(row, filter, divide_up(filter->taps, 2), out);
+    resize_rows_avx2(row, 0, 1, filter, out, 0);
 }
 #endif
