@@ -177,7 +177,7 @@ def dali(path: str, recipe: str) -> Pass:
             image = fn.gaussian_blur(image, window_size=9, sigma=about(1.05, 0.95))
         if chance(solarise):
             levels = [float(min(level, 255 - level)) for level in range(256)]
-            image = fn.lookup_table(image, keys=range(256), values=levels, dtype=types.UINT8)
+            image = fn.lookup_table(image, keys=[*range(256)], values=levels, dtype=types.UINT8)
         return image
 
     def by_policy(image: Any) -> Any:
@@ -204,7 +204,7 @@ def dali(path: str, recipe: str) -> Pass:
         else:
             whole = fn.decoders.image(data)
             crops = [fn.random_resized_crop(whole, size=v[0], random_area=v[1]) for v in views]
-        return tuple([finished(crop, *view[2:]) for crop, view in zip(crops, views, strict=True)])
+        return tuple([finished(crops[at], *view[2:]) for at, view in enumerate(views)])
 
     pipeline = graph()
     pipeline.build()
