@@ -122,7 +122,7 @@ def _affines(flavour, size, fill):
 
 
 def cases(flavour, pixels):
-    """Yield a name, a step and the library's function, for (H, W, C) pixels of 40 a side or more."""
+    """Yield a name, a step and the library's function, for (H, W, C) pixels, 40 a side or more."""
     size, fill = pixels.shape[1::-1], [124, 116, 104][: pixels.shape[2]]
     yield from _tones(flavour)
     yield from _blurs(flavour)

@@ -41,29 +41,15 @@ static Line in_fixed_point(Line line) {
                   round_down(line.first * 65536 + 0.5) / 65536, line.side};
 }
 
-/* Where a point is on the line between two pixels, torch's choice follows from its rounding errors.
- * This repeats them: it works in floats from -1 to 1, about the centres of both pictures. */
-static void settle_ties(Line line, int y, int width, int height, int32_t *points) {
-    int near = 0;
-    for (int x = 0; x < width; x++)
-        near |= ((points[x] + 1) & (FRACTIONS - 1)) < 2;
-    if (!near)
-        return;
+static Grid grid_of(Line line, int width, int height) {
     float half = 0.5f * line.side, middle_x = 0.5f * (width - 1), middle_y = 0.5f * (height - 1);
     double shift = line.first + line.across * middle_x + line.down * middle_y - half;
-    float across = (float)line.across / half, down = (float)line.down / half;
-    float offset = (float)shift / half;
-    for (int x = 0; x < width; x++) {
-        if (((points[x] + 1) & (FRACTIONS - 1)) >= 2)
-            continue;
-        float unit = (float)((x - middle_x) * across + (double)(y - middle_y) * down) + offset;
-        double point = (float)((double)(unit + 1) * half - 0.5);
-        if (!(point > -2 && point < line.side + 1))
-            continue;
-        int place = (int)round_down(point + 0.5);
-        place -= place - point == 0.5 && (place & 1); /* halves go to the even place */
-        points[x] = (place + BORDER) * FRACTIONS;
-    }
+    return (Grid){(float)line.across / half,
+                  (float)line.down / half,
+                  (float)shift / half,
+                  middle_x,
+                  middle_y,
+                  half};
 }
 
 /* Whether a point, counted from the border, is in the picture. */
@@ -85,10 +71,11 @@ static bool affine_nearest(Canvas *canvas, const Step *step, Line lines[2]) {
     for (int y = 0; y < height; y++) {
         for (int i = 0; i < 2; i++) {
             Line line = lines[i];
-            canvas->loops->locate(line.first + y * line.down, line.across, line.side, 1.5,
-                                  points[i], width);
-            if (step->flavour != PILLOW)
-                settle_ties(line, y, width, height, points[i]);
+            if (step->flavour == PILLOW)
+                canvas->loops->locate(line.first + y * line.down, line.across, line.side, points[i],
+                                      width);
+            else
+                canvas->loops->locate_on_grid(grid_of(line, width, height), y, points[i], width);
         }
         for (int x = 0; x < room; x++) {
             int32_t place =
@@ -130,12 +117,41 @@ static void fill_texture(const Canvas *canvas, bool repeated, uint32_t *pixels, 
 static void fade_to_fill(uint32_t *pixels, int count, const Step *step) {
     for (int x = 0; x < count; x++) {
         uint8_t *bytes = (uint8_t *)&pixels[x];
-        if (!bytes[3])
-            pixels[x] = step->seed;
-        else if (bytes[3] < 255)
+        if (bytes[3] < 255)
             for (int c = 0; c < 3; c++)
                 bytes[c] = (bytes[c] * bytes[3] + step->fill[c] * (255 - bytes[3]) + 127) / 255;
     }
+}
+
+/* Pillow fills a pixel whose centre falls outside. On the very edge its rounding errors decide. */
+static bool falls_inside(const Step *step, const Line lines[2], int x, int y) {
+    const double *v = step->v;
+    double across = v[0] * (x + 0.5) + v[1] * (y + 0.5) + v[2];
+    double down = v[3] * (x + 0.5) + v[4] * (y + 0.5) + v[5];
+    return across >= 0 && across < lines[0].side && down >= 0 && down < lines[1].side;
+}
+
+/* The pixels of a row that are not just the fill: from `*left` to before `*right`. */
+static void find_span(const Step *step, const Line lines[2], int y, int *left, int *right) {
+    double low = 0, high = step->n[0];
+    for (const Line *line = lines; line < lines + 2; line++) {
+        double start = line->first + y * line->down, before = -1 - start,
+               after = line->side + 1 - start;
+        if (__builtin_fabs(line->across) < 1e-9) {
+            high = before > 0 || after < 0 ? 0 : high;
+            continue;
+        }
+        double first = (line->across > 0 ? before : after) / line->across;
+        double last = (line->across > 0 ? after : before) / line->across + 1;
+        low = first > low ? first : low;
+        high = last < high ? last : high;
+    }
+    *left = low < high ? (int)low : 0;
+    *right = low < high ? (int)high : 0;
+    while (step->flavour == PILLOW && *left < *right && !falls_inside(step, lines, *left, y))
+        ++*left;
+    while (step->flavour == PILLOW && *left < *right && !falls_inside(step, lines, *right - 1, y))
+        --*right;
 }
 
 static bool affine_smooth(Canvas *canvas, const Step *step, const Line lines[2]) {
@@ -148,7 +164,7 @@ static bool affine_smooth(Canvas *canvas, const Step *step, const Line lines[2])
     if (!xs)
         return false;
     int32_t *ys = xs + room;
-    uint32_t *row = (uint32_t *)ys + room, *pixels = row + room, fill = step->seed;
+    uint32_t *row = (uint32_t *)ys + room, *pixels = row + room;
     fill_texture(canvas, pillow, pixels, stride);
     if (!renew_planes(canvas, width, step->n[1]))
         return false;
@@ -156,20 +172,22 @@ static bool affine_smooth(Canvas *canvas, const Step *step, const Line lines[2])
     Texture texture = {pixels - bicubic * (stride + 1), stride, weight_tables[bicubic],
                        bicubic ? 4 : 2, pillow ? 1 << 13 : 1 << 19};
     for (int y = 0; y < to->height; y++) {
+        int left, right;
+        find_span(step, lines, y, &left, &right);
         for (int i = 0; i < 2; i++)
-            canvas->loops->locate(lines[i].first + y * lines[i].down - 0.5, lines[i].across,
-                                  lines[i].side, 1.5, i ? ys : xs, width);
-        canvas->loops->interpolate(&texture, xs, ys, row, width);
-        if (pillow) {
-            int across = lines[0].side, down = lines[1].side, half = FRACTIONS / 2;
-            for (int x = 0; x < width; x++)
-                row[x] =
-                    is_within(xs[x] + half, across) & is_within(ys[x] + half, down) ? row[x] : fill;
-        } else if (step->flag) {
-            fade_to_fill(row, width, step);
+            canvas->loops->locate(lines[i].first + y * lines[i].down + left * lines[i].across - 0.5,
+                                  lines[i].across, lines[i].side, i ? ys : xs, right - left);
+        canvas->loops->interpolate(&texture, xs, ys, row, right - left);
+        if (!pillow && step->flag)
+            fade_to_fill(row, right - left, step);
+        uint8_t *rgb[3];
+        for (int c = 0; c < 3; c++)
+            rgb[c] = row_at(to, c, y) + left;
+        canvas->workspace->routines->deinterleave((uint8_t *)row, 4, rgb, right - left);
+        for (int c = 0; c < to->channels; c++) {
+            memset(rgb[c] - left, step->fill[c], left);
+            memset(rgb[c] - left + right, step->fill[c], width - right);
         }
-        uint8_t *rgb[3] = {row_at(to, 0, y), row_at(to, 1, y), row_at(to, 2, y)};
-        canvas->workspace->routines->deinterleave((uint8_t *)row, 4, rgb, width);
     }
     return true;
 }

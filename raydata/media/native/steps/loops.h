@@ -39,6 +39,13 @@ typedef struct {
     int rounding; /* added to a sum with 20 fractional bits */
 } Texture;
 
+/* One coordinate as torch has it: in floats, about the pictures' centres, and from -1 to 1. */
+typedef struct {
+    float across, down, shift;
+    float middle_x, middle_y; /* of the output */
+    float half;               /* of the source's side */
+} Grid;
+
 typedef struct {
     const char *name;
     void (*look_up)(uint8_t *values, const uint8_t table[256], size_t count);
@@ -57,8 +64,10 @@ typedef struct {
     void (*widen)(const uint8_t *in, uint16_t *out, size_t count);
     void (*narrow)(const uint16_t *in, uint8_t *out, size_t count);
     void (*pack)(uint8_t *const rgb[3], uint32_t *out, size_t count);
-    /* The points start + i * step, moved to no further than `reach` outside 0 to `side`. */
-    void (*locate)(double start, double step, int side, double reach, int32_t *out, int count);
+    /* The points start + i * step, moved to no further than 1.5 outside 0 to `side`. */
+    void (*locate)(double start, double step, int side, int32_t *out, int count);
+    /* The points of the pixels that torch finds nearest, for row `y`. */
+    void (*locate_on_grid)(Grid grid, int y, int32_t *out, int count);
     /* These read exactly `count` values. */
     uint32_t (*sum)(const uint8_t *values, size_t count); /* of at most 2^24 */
     void (*extremes)(const uint8_t *values, size_t count, uint8_t *lowest, uint8_t *highest);

@@ -127,10 +127,9 @@ LOOP void pack(uint8_t *const rgb[3], uint32_t *restrict out, size_t count) {
     }
 }
 
-LOOP void locate(double start, double step, int side, double reach, int32_t *restrict out,
-                 int count) {
+LOOP void locate(double start, double step, int side, int32_t *restrict out, int count) {
     double unit = 1 << POINT_BITS, first = (start + BORDER) * unit, next = step * unit;
-    double low = (BORDER - reach) * unit, high = (BORDER + side + reach) * unit;
+    double low = (BORDER - 1.5) * unit, high = (BORDER + side + 1.5) * unit;
     double last = first + (round_up(count, 32) - 1) * next;
     if (__builtin_fabs(first) < 2e9 && __builtin_fabs(last) < 2e9) {
         int32_t lowest = (int32_t)low, highest = (int32_t)high;
@@ -141,6 +140,21 @@ LOOP void locate(double start, double step, int side, double reach, int32_t *res
     for (int i = 0; i < round_up(count, 32); i++) {
         double point = first + i * next;
         out[i] = (int32_t)(point < low ? low : point > high ? high : point);
+    }
+}
+
+/* A shear puts many points on the line between two pixels, where rounding errors decide. So these
+ * are torch's operations, in its order. Adding 2^23 and half of it rounds a half to even. */
+LOOP void locate_on_grid(Grid grid, int y, int32_t *restrict out, int count) {
+    float row = (y - grid.middle_y) * grid.down;
+    int32_t side = (int32_t)(2 * grid.half);
+    for (int x = 0; x < round_up(count, 32); x++) {
+        float unit = (x - grid.middle_x) * grid.across + row + grid.shift;
+        float rounded = (unit + 1) * grid.half - 0.5f + 0x1.8p23f;
+        int32_t bits;
+        memcpy(&bits, &rounded, sizeof bits);
+        out[x] = (clamp(bits, 0x4B400000 - 1, 0x4B400000 + side) - 0x4B400000 + BORDER)
+                 << POINT_BITS;
     }
 }
 
@@ -172,5 +186,6 @@ LOOP void reverse(const uint8_t *restrict in, uint8_t *restrict out, size_t coun
         .name = label, .look_up = look_up, .luma = luma, .convolve = convolve,                     \
         .interpolate = interpolate, .mix = mix, .smooth = smooth, .hue = hue,                      \
         .pillow_hue = pillow_hue, .widen = widen, .narrow = narrow, .pack = pack,                  \
-        .locate = locate, .sum = sum, .extremes = extremes, .reverse = reverse,                    \
+        .locate = locate, .locate_on_grid = locate_on_grid, .sum = sum, .extremes = extremes,      \
+        .reverse = reverse,                                                                        \
     }
