@@ -117,6 +117,10 @@ class ColumnType(ABC):
         """This type, for a reader whose datasets have so many classes together."""
         return self
 
+    def merged(self, later: "ColumnType") -> Self:
+        """This type, once its dataset has also taken inputs that gave an equal one."""
+        return self
+
     def relabelled(self, column: pa.ChunkedArray, labels: pa.Array) -> pa.ChunkedArray | pa.Array:
         """Return a small column, once each of its dataset's classes has got the label in
         `labels`."""

@@ -1,14 +1,14 @@
 """These types hold the boxes around a picture's objects, and what is known of each."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from raydata.columns import objects
-from raydata.columns.base import Columns, Viewport
+from raydata.columns.base import Columns, ColumnType, Viewport
 from raydata.columns.objects import PerObject, Shapes
 from raydata.columns.roles import ClassList
 from raydata.columns.tensor import Tensor
@@ -41,12 +41,18 @@ class BoxFlags(PerObject, Value):
 
 @dataclass(frozen=True)
 class BoxIds(PerObject, Value):
-    """This type holds the number that the annotation file gives each object."""
+    """This type holds the number that the annotation file gives each object. It also keeps that
+    file's categories, to which an append may add."""
 
     name = "box_ids"
     dtype_of_entries = np.int64
     unknown = -1
     arrow_type: pa.DataType = pa.list_(pa.int64())
+    categories: list[Row] = field(default_factory=list, compare=False)
+
+    def merged(self, later: ColumnType) -> Self:
+        both = [*self.categories, *(later.categories if isinstance(later, BoxIds) else ())]
+        return replace(self, categories=list({each["name"]: each for each in both}.values()))
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class BoxAreas(PerObject, Value):
 @dataclass(frozen=True)
 class ToOriginal(Value):
     """This type holds the warp from the stored picture back to the one that its objects were drawn
-    on: the six numbers of its matrix, then that picture's width and height."""
+    on: the six numbers of its matrix, that picture's width and height, and the stored one's."""
 
     name = "to_original"
     arrow_type: pa.DataType = pa.list_(pa.float64())
@@ -72,12 +78,15 @@ class ToOriginal(Value):
         return [TO_ORIGINAL]
 
     @staticmethod
-    def cell(warp: Warp) -> list[float]:
-        return [*map(float, warp.matrix), *map(float, warp.size)]
+    def cell(warp: Warp, stored: Size) -> list[float]:
+        return [float(number) for number in (*warp.matrix, *warp.size, *stored)]
 
     @staticmethod
-    def warp(stored: list[float]) -> Warp:
-        a, b, c, d, e, f, width, height = stored
+    def warp(row: Row) -> Warp | None:
+        """Return None if the row has none, or its picture has been resized since."""
+        if not (cell := row.get(TO_ORIGINAL)) or tuple(cell[8:]) != objects.size_of(row):
+            return None
+        a, b, c, d, e, f, width, height = cell[:8]
         return Warp((a, b, c, d, e, f), (int(width), int(height)))
 
 

@@ -1,10 +1,10 @@
 """This type holds the keypoints of each of a picture's objects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from raydata.columns.objects import Shapes
 from raydata.columns.tensor import Tensor
@@ -31,9 +31,12 @@ class Keypoints(Shapes, Tensor):
         object.__setattr__(self, "mirrored", tuple(self.mirrored or range(self.shape[1] or 0)))
         object.__setattr__(self, "skeleton", tuple(map(tuple, self.skeleton)))
 
-    @staticmethod
-    def arrow_type_for(points: int) -> pa.DataType:
-        return Tensor.of("float32", (None, points, 3)).arrow_type
+    @classmethod
+    def named(
+        cls, names: Sequence[str], mirrored: Sequence[int] = (), skeleton: Sequence[Any] = ()
+    ) -> Self:
+        arrow_type = Tensor.of("float32", (None, len(names), 3)).arrow_type
+        return cls(arrow_type, tuple(names), tuple(mirrored), tuple(skeleton))
 
     def entries(self, value: Any, size: Size) -> np.ndarray:
         values = self.as_array(value, {}) if isinstance(value, bytes) else value

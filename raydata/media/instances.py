@@ -65,8 +65,8 @@ class Runs:
         """Return the masks for which `kept` is True."""
         if kept.all():
             return self
-        own = kept[self.owner]
-        owner = (np.cumsum(kept) - 1)[self.owner[own]]
+        bounds = self._bounds()
+        owner, own = _ranges(bounds[:-1][kept], bounds[1:][kept])
         arrays = (values[own] for values in (self.x, self.top, self.bottom))
         return type(self)(self.size, int(kept.sum()), owner, *arrays)
 

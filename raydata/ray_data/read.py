@@ -9,7 +9,6 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from raydata.columns.boxes import BOX_TYPES
 from raydata.columns.targets import TARGET, Depth
 from raydata.core import storage
 from raydata.core.api import implemented_by
@@ -21,7 +20,7 @@ from raydata.pipeline.ray import cluster
 from raydata.ray_data.blocks import USUAL_VALUES, Origin
 from raydata.sources.folders import Classes, Lists
 from raydata.sources.images import ImageFolder
-from raydata.sources.listing import BOX_NAMES, Source, carried_columns, labelled
+from raydata.sources.listing import Source, carried_columns, labelled, object_columns
 from raydata.sources.pairs import MASK_FILE, PairFolders
 from raydata.sources.urls import Names, UrlTable
 from raydata.sources.videos import VideoFolder
@@ -75,9 +74,7 @@ def _read(
         references, num_cpus=0, override_num_blocks=len(references.blocks), concurrency=1
     )
     schema = labelled(listing.schema.empty_table(), []).schema
-    carried = listing.typed(carried_columns(schema))
-    if BOX_NAMES in schema.names:
-        carried |= BOX_TYPES
+    carried = listing.typed(carried_columns(schema) | object_columns(schema))
     if MASK_FILE in schema.names:  # the decoder may make a target, whose columns show its kind
         carried.setdefault(TARGET, Depth())
     for entry in listing.ledger:
@@ -102,6 +99,8 @@ def read_images(
     boxes: storage.PathLike | None = None,
     box_frame: str | None = None,
     box_format: str | None = None,
+    instances: bool = False,
+    keypoints: bool = False,
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:

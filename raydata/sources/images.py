@@ -28,6 +28,8 @@ class ImageFolder(FolderSource):
         boxes: A COCO JSON file, or a folder of COCO, Pascal VOC or YOLO annotations.
         box_frame: Whether boxes were drawn on a photo as it is "stored", or turned "upright".
         box_format: Whether a table's `objects.bbox` is "xywh" or "xyxy". "none" stores it as it is.
+        instances: Also store a mask for each box, from its outline or its panoptic segment.
+        keypoints: Also store each box's keypoints.
     """
 
     options: ImageOptions
@@ -49,6 +51,8 @@ class ImageFolder(FolderSource):
         boxes: storage.PathLike | None = None,
         box_frame: str | None = None,
         box_format: str | None = None,
+        instances: bool = False,
+        keypoints: bool = False,
     ) -> None: ...
 
     @property

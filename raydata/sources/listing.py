@@ -12,6 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.columns import BOX_LABELS, Columns, LabelSet, Number, Value, for_field
+from raydata.columns.boxes import (
+    BOX_AREAS,
+    BOX_IDS,
+    BOX_TYPES,
+    TO_ORIGINAL,
+    BoxAreas,
+    BoxIds,
+    ToOriginal,
+)
+from raydata.columns.instances import INSTANCES, Instances
+from raydata.columns.keypoints import KEYPOINTS, Keypoints
 from raydata.core import seeds
 from raydata.core.errors import BadInput, UsageError
 from raydata.core.ledger import Ledger
@@ -40,6 +51,10 @@ NAME = "__name"  # a video's key, before a list can repeat it, or its URL
 NUMBER, CLASS_NAMES, BOX_NAMES = "__number", "__class_names", "__box_names"
 # Four numbers for each box, and a description of the picture that they were drawn on.
 BOX_CORNERS, BOX_FRAME = "__box_corners", "__box_frame"
+BOX_CATEGORIES = "__box_categories"  # their ids, so that an update notices when these change
+KEEPS_WARP = "__keeps_warp"  # references that have it give their rows the column `to_original`
+OUTLINES, SEGMENTS_FILE = "__outlines", "__segments"  # the companion is a panoptic PNG
+POINTS, POINTS_MIRRORED = "__points", "__points_mirrored"  # the latter has two bytes for each
 CAPTION_FILE = "__caption"  # the companion that holds an input's caption
 _RESERVED = {
     *REFERENCE.names,
@@ -76,6 +91,23 @@ def carried_columns(schema: pa.Schema) -> Columns:
         columns["label"] = Number(schema.field(NUMBER).type)
     elif CLASS_NAMES in schema.names:
         columns["label"] = LabelSet()
+    return columns
+
+
+def object_columns(schema: pa.Schema) -> Columns:
+    """Return the columns that the objects of these references become."""
+    names = schema.names
+    columns = dict(BOX_TYPES) if BOX_NAMES in names else {}
+    if BOX_CATEGORIES in names:
+        columns |= {BOX_IDS: BoxIds(), BOX_AREAS: BoxAreas()}
+    if KEEPS_WARP in names:
+        columns[TO_ORIGINAL] = ToOriginal()
+    if OUTLINES in names:
+        columns[INSTANCES] = Instances()
+    if POINTS in names:
+        columns[KEYPOINTS] = Keypoints.named(
+            [""] * (schema.field(POINTS_MIRRORED).type.byte_width // 2)
+        )
     return columns
 
 
@@ -157,7 +189,7 @@ class Listing(ABC):
     passed_over: dict[str, int] = field(default_factory=dict)
     tables: list[list[Any]] = field(default_factory=list)  # path, size and time of each
     options: dict[str, Any] = field(default_factory=dict)  # recorded beside the user's
-    types: dict[str, Value] = field(default_factory=dict)  # of the columns of splits and groups
+    types: Columns = field(default_factory=dict)  # that say more than the Arrow types do
     interpretation: dict[str, str] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
 
@@ -166,9 +198,11 @@ class Listing(ABC):
     def schema(self) -> pa.Schema: ...
 
     def typed(self, columns: Columns) -> Columns:
-        """Give the splits and groups among `columns` their own types."""
+        """Give the splits, groups and objects among `columns` their own types."""
         own = {
             n: dataclasses.replace(k, arrow_type=columns[n].arrow_type)
+            if isinstance(k, Value)
+            else k
             for n, k in self.types.items()
         }
         return columns | own

@@ -95,10 +95,17 @@ class ImageOptions(FolderOptions):
         choices=("stored", "upright"),
     )
     box_format: str | None = _box_format(recorded=False)
+    instances: bool = option(
+        False, "also store a mask for each of the objects in --boxes", recorded="if set"
+    )
+    keypoints: bool = option(False, "also store their keypoints", recorded="if set")
 
     def _validate(self) -> None:
         super()._validate()
         if self.boxes is None:
+            if self.instances or self.keypoints:
+                name = "instances" if self.instances else "keypoints"
+                raise UsageError(f"{opt(name)} goes with {opt('boxes')}, which names their file.")
             if self.box_frame and not self.box_format:
                 raise UsageError(
                     f"{opt('box_frame')} goes with {opt('boxes')} or {opt('box_format')}."

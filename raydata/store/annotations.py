@@ -20,8 +20,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raydata.columns import Bytes, ColumnType, Tensor
-from raydata.columns.boxes import BoxFlags, BoxLabels
+from raydata.columns.boxes import ToOriginal
 from raydata.columns.conventions import KEY
+from raydata.columns.objects import PerObject
 from raydata.columns.picture import Picture
 from raydata.core import storage
 from raydata.core.errors import UsageError
@@ -98,7 +99,7 @@ def check_replaceable(job: Job, name: str, kind: ColumnType) -> None:
     if stored.is_blob:
         replaceable = type(stored) in (Tensor, Bytes)
     else:
-        replaceable = name not in fixed and not isinstance(stored, BoxLabels | BoxFlags)
+        replaceable = name not in fixed and not isinstance(stored, PerObject | ToOriginal)
     if not replaceable:
         raise UsageError(f"The column {name} belongs to the stored rows, and cannot be replaced.")
     if stored.is_blob != kind.is_blob or (not stored.is_blob and stored != kind):

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.columns import TEXT_EMBEDDING, Caption, Columns, ColumnType, first_of, schema_of
+from raydata.columns.mask import with_ignore
 from raydata.columns.registry import columns_from_json, columns_to_json
 from raydata.core.ledger import Entry, Ledger
 from raydata.store.formats.base import ShardSpec
@@ -98,6 +99,7 @@ class Job:
             stored = {**stored, "reading": 1}
         else:
             columns = columns_from_json(stored["column_types"], schema)
+        columns = with_ignore(columns, stored["options"])
         ledger = Ledger.from_json(stored.get("ledger", []))
         return cls(**{**_known(cls, stored), "columns": columns, "ledger": ledger})
 

@@ -1,22 +1,20 @@
-"""Hugging Face's metadata tables describe the exported files, and COCO's JSON their boxes."""
+"""Hugging Face's metadata tables describe the exported files."""
 
-import json
-import shutil
 import uuid
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raydata.columns import ClassList, Columns, Label, first_of
-from raydata.columns.boxes import BOX_CROWD, BOX_DIFFICULT, BOX_LABELS, Boxes
+from raydata.columns import ClassList, Columns, Label
+from raydata.columns.boxes import ToOriginal
 from raydata.columns.names import class_name
 from raydata.columns.picture import Picture
 from raydata.core import storage
 from raydata.core.records import Row
 from raydata.store.job import Job
 
-METADATA, COCO, CLASSES = "metadata.parquet", "annotations.json", "classes.json"
+METADATA, CLASSES = "metadata.parquet", "classes.json"
 _GROUP_BYTES = 16 << 20
 
 
@@ -24,6 +22,7 @@ def table_names(columns: Columns, file_columns: list[str]) -> dict[str, str]:
     """Give each column that the files do not stand for its name in the table."""
     pictures = [kind for kind in columns.values() if isinstance(kind, Picture)]
     implied = {n for kind in pictures for n in (kind.width, kind.height, *kind.internal_columns)}
+    implied |= {name for name, kind in columns.items() if isinstance(kind, ToOriginal)}
     names: dict[str, str] = {}
     for name, kind in columns.items():
         if not isinstance(kind, Picture) and name not in implied:
@@ -77,49 +76,3 @@ class Metadata:
         self._flush()
         if self._writer:
             self._writer.close()
-
-
-class Coco:
-    """The JSON is written as it goes, in two files that `close` joins."""
-
-    def __init__(self, out: storage.Folder, job: Job) -> None:
-        self.draft, self._rest = out.draft(uuid.uuid4().hex), out.draft(uuid.uuid4().hex)
-        self._job, self._column = job, first_of(job.columns, Boxes) or ""
-        self._images = self._objects = 0
-        self._most = len(job.classes)
-        self.draft.write_text('{"images": [')
-        self._rest.write_text('\n], "annotations": [')
-
-    def add(self, rows: list[Row], paths: list[str]) -> None:
-        with open(self.draft, "a") as images, open(self._rest, "a") as objects:
-            for row, path in zip(rows, paths, strict=True):
-                self._images += 1
-                size = {"width": row["width"], "height": row["height"]}
-                images.write(_entry(self._images, {"file_name": path, **size}))
-                for box in self._boxes(row):
-                    self._objects += 1
-                    objects.write(_entry(self._objects, {"image_id": self._images, **box}))
-
-    def _boxes(self, row: Row) -> list[Row]:
-        boxes = self._job.columns[self._column].load(row[self._column] or b"", row).tolist()
-        lists = (row.get(n) or [0] * len(boxes) for n in (BOX_LABELS, BOX_CROWD, BOX_DIFFICULT))
-        found = []
-        for (x1, y1, x2, y2), label, crowd, difficult in zip(boxes, *lists, strict=True):
-            self._most = max(self._most, label + 1)
-            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
-            flags = {"iscrowd": int(crowd), "difficult": int(difficult)}
-            found.append({"category_id": label + 1, **shape, **flags})
-        return found
-
-    def close(self) -> None:
-        names = (class_name(self._job.classes, label) for label in range(self._most))
-        with open(self.draft, "a") as whole, open(self._rest) as rest:
-            shutil.copyfileobj(rest, whole)
-            whole.write('\n], "categories": [')
-            whole.writelines(_entry(n, {"name": name}) for n, name in enumerate(names, 1))
-            whole.write("\n]}\n")
-        self._rest.unlink()
-
-
-def _entry(number: int, fields: Row) -> str:
-    return "," * (number > 1) + "\n" + json.dumps({"id": number, **fields})

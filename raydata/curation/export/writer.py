@@ -19,8 +19,9 @@ from raydata.core import storage
 from raydata.core.ahead import map_ahead
 from raydata.core.ledger import Ledger
 from raydata.core.records import Row
+from raydata.curation.export.coco import COCO, Coco
 from raydata.curation.export.file_names import UniqueNames, safe_part, stem_of
-from raydata.curation.export.metadata import CLASSES, COCO, METADATA, Coco, Metadata, table_names
+from raydata.curation.export.metadata import CLASSES, METADATA, Metadata, table_names
 from raydata.pipeline.progress_bar import ProgressBar
 from raydata.store.matches import Matches
 from raydata.store.originals import Originals
@@ -72,7 +73,8 @@ class FileWriter:
         names = table_names(job.columns, schema.names)
         for name in (name for name in names if names[name] != name):
             self._ledger.add("renamed", f"{METADATA} holds the column {name} as {names[name]}")
-        coco = Coco(out, job) if first_of(job.columns, Boxes) and job.spec.image else None
+        has_objects = first_of(job.columns, Boxes) and job.spec.image
+        coco = Coco(out, self._matches, self._ledger) if has_objects else None
         threads = storage.REMOTE_REQUESTS if out.remote or self._reader.folder.remote else 8
         batches = map_ahead(storage.RequestPool(threads), self._written, self._batches(), threads)
         with ProgressBar(self._matches.count, 0) as bar:

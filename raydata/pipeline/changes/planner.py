@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from raydata.columns import Columns
 from raydata.core import storage
 from raydata.core.errors import UsageError, opt
 from raydata.core.fingerprint import fingerprint
@@ -65,7 +66,7 @@ def plan_edit(
     job = dataclasses.replace(
         old.job,
         options=new.options if run.update else old.job.options,
-        columns=old.job.columns if same_columns else new.columns,
+        columns=_merged(old.job.columns, new.columns) if same_columns else new.columns,
         classes=_classes(request, old.job),
         sources=new.sources if run.update else list(dict.fromkeys(old.job.sources + new.sources)),
         tables=_tables(request, old.job, found),
@@ -125,6 +126,10 @@ def plan_edit(
         removed=removed,
         is_news=is_news,
     )
+
+
+def _merged(old: Columns, new: Columns) -> Columns:
+    return {name: kind.merged(new.get(name, kind)) for name, kind in old.items()}
 
 
 def _classes(request: Request, job: Job) -> list[str]:

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.columns import Group, SplitName, first_of
-from raydata.columns.boxes import BOX_TYPES
-from raydata.sources.listing import BOX_NAMES, GIVEN_BY
+from raydata.columns.boxes import BOX_IDS, IMAGE_ID
+from raydata.sources.listing import BOX_NAMES, GIVEN_BY, object_columns
 from raydata.sources.metadata import lookup
 from raydata.sources.metadata.inputs import Inputs
 from raydata.sources.splits import SPLIT
@@ -108,12 +108,13 @@ class Description:
         misreading = "kept apart the columns that its tables spell in different ways"
         any_case = len(set(map(plain_name, spellings))) < len(spellings) and len(self._parts) > 1
         taken = [name for name in inputs.types if name != SPLIT]
+        own = object_columns(inputs.table.schema)
         return Interpreter(
             self._parts,
             self._inputs.options,
             self.where,
             self._split_of,
-            reserved=[*BOX_TYPES, *taken] if self._has_boxes else taken,
+            reserved=[*own, *([IMAGE_ID] if BOX_IDS in own else []), *taken],
             have_splits=SPLIT in self._inputs.types,
             any_case=any_case and inputs.corrects(misreading),
             streamed=False,

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydata.columns import SplitName, Value
+from raydata.columns import Columns, SplitName
 from raydata.core import storage
 from raydata.core.errors import UsageError
 from raydata.core.ledger import Ledger
@@ -46,7 +46,7 @@ class Inputs:
     passed_over: Counter[str] = field(default_factory=Counter)
     class_depth: int | None = None  # where the source knows it, unless the user gives another
     classes: list[str] = field(default_factory=list)  # if empty, those in use, sorted
-    types: dict[str, Value] = field(default_factory=dict)  # of the columns of splits and groups
+    types: Columns = field(default_factory=dict)  # as in `Listing`
     kind: str | None = None  # as in `Listing`
     has_table: bool = False  # only one layout of tables describes the inputs
     interpretation: dict[str, str] = field(default_factory=dict)  # for the summary

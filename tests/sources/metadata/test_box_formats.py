@@ -75,7 +75,7 @@ def test_what_a_coco_file_holds_beside_boxes_is_counted(tmp_path):
         {**box, "segmentation": {"counts": "x", "size": [30, 40]}, "keypoints": [0, 0, 0]},
         {**box, "segmentation": []},
         {**box, "image_id": 9},
-        {"image_id": 1, "file_name": "0.png", "segments_info": [{"id": 1}, {"id": 2}, {"id": 3}]},
+        {"image_id": 1, "file_name": "0.png", "segments_info": [{"id": 1}, {"id": 2, **box}]},
     ]
     document = {
         "images": [{"id": 1, "file_name": "0.jpg"}],
@@ -84,9 +84,9 @@ def test_what_a_coco_file_holds_beside_boxes_is_counted(tmp_path):
     }
     source = ImageFolder(tmp_path / "in", boxes=put(tmp_path / "x.json", json.dumps(document)))
     assert {entry.kind: entry.count for entry in listing(source).ledger} == {
-        "outlines_dropped": 2,
+        "outlines_dropped": 3,
         "keypoints_dropped": 1,
-        "segments_dropped": 3,
+        "bad_boxes": 1,
         "stray_annotations": 1,
     }
 

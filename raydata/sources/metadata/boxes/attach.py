@@ -4,22 +4,37 @@ The plan then holds every box. So a decoder reads no annotation file, and an edi
 only the shards whose boxes differ.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydata.columns.boxes import BOX_IDS, BoxIds
+from raydata.columns.keypoints import KEYPOINTS, Keypoints
 from raydata.core.errors import UsageError, opt
+from raydata.core.records import Row
 from raydata.sources import splits
 from raydata.sources.files import archives, contents, walk
 from raydata.sources.metadata import lookup
-from raydata.sources.metadata.boxes import annotation, coco, ultralytics, voc, yolo
+from raydata.sources.metadata.boxes import (
+    annotation,
+    coco,
+    panoptic,
+    skeletons,
+    ultralytics,
+    voc,
+    yolo,
+)
 from raydata.sources.metadata.boxes.annotation import Annotation
 from raydata.sources.metadata.inputs import Inputs
+from raydata.sources.options import ImageOptions
 
+Parsed = TypeVar("Parsed")
 # Folders whose names differ between an image's path and its annotation's.
 _KINDS = {"images", "imgs", "jpegimages", "labels", "annotations"}
 
@@ -32,6 +47,8 @@ class AnnotationFiles:
     folder: str
     files: list[walk.ListedFile]
     names: Mapping[str, str]  # from --classes, by number
+    options: ImageOptions
+    yaml: walk.ListedFile | None
 
 
 @dataclass(frozen=True)
@@ -39,18 +56,22 @@ class AnnotatedInputs:
     origin: str
     annotations: Sequence[Annotation | None]  # one for each input
     classes: list[str]
-    relative: bool = False  # whether the corners are shares of the image's size
+    relative: bool = False  # whether places are shares of the image's size
+    categories: list[Row] | None = None  # if the files have ids
+    keypoints: Keypoints | None = None
 
 
-def apply_boxes(inputs: Inputs, uri: str, frame: str | None) -> None:
-    names = inputs.class_numbers
+def apply_boxes(inputs: Inputs, options: ImageOptions) -> None:
+    names, uri = inputs.class_numbers, options.boxes
     if walk.suffix(uri) in yolo.YAML:
-        file = walk.ListedFile(uri, uri, None, None)
-        names, uri = names or yolo.read_names(file), _apply_yaml(inputs, file)
-    elif beside := yolo.yaml_in(uri):
-        _apply_yaml(inputs, beside)
+        described = walk.ListedFile(uri, uri, None, None)
+        names, uri = names or yolo.read_names(described), _apply_yaml(inputs, described)
+        file: walk.ListedFile | None = described
+    elif file := yolo.yaml_in(uri):
+        _apply_yaml(inputs, file)
     root = walk.root(uri, archives.members)
-    given = AnnotationFiles(uri, root.folder, sorted(root.files, key=lambda file: file.name), names)
+    files = sorted(root.files, key=lambda file: file.name)
+    given = AnnotationFiles(uri, root.folder, files, names, options, file)
     inputs.drop_labels()
     found = next(filter(None, (read(inputs, given) for read in _READERS)), None)
     if found is None:
@@ -58,8 +79,8 @@ def apply_boxes(inputs: Inputs, uri: str, frame: str | None) -> None:
             f"{uri} has no COCO JSON, and no Pascal VOC .xml or YOLO .txt file that is named like "
             f"an image, such as {inputs.table['key'][0]}."
         )
-    frame = frame or ("upright" if found.relative else None)
-    _store(inputs, found, frame)
+    frame = options.box_frame or ("upright" if found.relative else None)
+    _store(inputs, found, frame, options)
     inputs.classes = found.classes
     how = f"{frame} photos" if frame else "photos as stored, unless their size shows otherwise"
     inputs.interpretation["boxes"] = f"{found.origin}; drawn on {how} (--box-frame)"
@@ -79,16 +100,62 @@ def _apply_yaml(inputs: Inputs, file: walk.ListedFile) -> str:
     )
 
 
-def _store(inputs: Inputs, found: AnnotatedInputs, frame: str | None) -> None:
+def _store(
+    inputs: Inputs, found: AnnotatedInputs, frame: str | None, options: ImageOptions
+) -> None:
     each = [one or Annotation("") for one in found.annotations]
+    flawed = [one for one in each if one.flaws and one.boxes]
+    if flawed and not inputs.corrects("failed each image that has one bad box"):
+        for one in flawed:
+            one.problem = one.problem or one.flaws[0]
     flat = [a for a in each if any(c[0] == c[2] or c[1] == c[3] for c, *_ in a.boxes)]
     if flat and not inputs.corrects("failed each image that has a box with no area"):
         for one in flat:
             one.problem = one.problem or "a box has no area"
-    for name, values in annotation.columns(each, found.relative, frame).items():
+    table, is_current = annotation.Table(each), inputs.source.listing_version > 2
+    columns = table.of_boxes(found.relative, frame, warp=is_current)
+    if found.categories is not None and inputs.corrects("kept no ids of images and objects"):
+        columns |= table.of_ids()
+        inputs.types[BOX_IDS] = BoxIds(categories=found.categories)
+    if (options.instances or options.keypoints) and not is_current:
+        name = "instances" if options.instances else "keypoints"
+        raise UsageError(
+            f"An earlier raydata began this dataset: {opt(name)} needs {opt('overwrite')}."
+        )
+    for name, field, noun in (
+        ("instances", "outline", "outlines"),
+        ("keypoints", "points", "keypoints"),
+    ):
+        _account(inputs, found, each, name, field, noun)
+    if options.instances:
+        columns |= table.of_outlines()
+    if options.keypoints and found.keypoints:
+        columns |= table.of_points(found.keypoints)
+        inputs.types[KEYPOINTS] = found.keypoints
+    for name, values in columns.items():
         inputs.set(name, values)
     inputs.fail("bad_annotation", annotation.problems(each))
+    inputs.fail("too_large", annotation.excesses(each))
+    annotation.note_flaws(inputs.ledger, each)
     inputs.table = lookup.numbered(inputs.table)
+
+
+def _account(
+    inputs: Inputs, found: AnnotatedInputs, each: list[Annotation], flag: str, part: str, noun: str
+) -> None:
+    """Count the outlines or keypoints that their flag would keep, or refuse it if there are
+    none."""
+    counts = [sum(bool(getattr(box, part)) for box in one.boxes) for one in each]
+    if getattr(inputs.options, flag):
+        if not any(counts):
+            raise UsageError(f"{opt(flag)} needs {noun}, and there are none in {found.origin}.")
+    elif any(counts):
+        keys = list(itertools.compress(inputs.keys, counts))
+        text = "outlines of objects" if flag == "instances" else "objects' keypoints"
+        remedy = f"--{flag} keeps them"
+        inputs.ledger.add(
+            f"{noun}_dropped", f"{text}, left out", keys, count=sum(counts), remedy=remedy
+        )
 
 
 def _voc(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
@@ -110,13 +177,27 @@ def _yolo(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
     if not names:
         names, origin = yolo.find_names(given.folder, given.files)
     names = _distinct(inputs, names)
-    annotations = _per_image(inputs, given, ".txt", lambda text, at: yolo.parse(text, at, names))
+    described = given.yaml or origin
+    is_yaml = described and walk.suffix(described.name) in yolo.YAML
+    document = yolo.read_yaml(described) if described and is_yaml else {}
+    texts = _per_image(inputs, given, ".txt", lambda content, at: (content, at))
+    form = yolo.line_form((t[0] for t in texts if t), document, given.options.keypoints)
+    if form != yolo.LineForm() and not inputs.corrects("failed YOLO's outlines and poses"):
+        form = yolo.LineForm()
+    annotations = [text and yolo.parse(*text, names, form) for text in texts]
+    points = None
+    if form.points and given.options.keypoints:
+        points = skeletons.of_yolo(form.points, document, inputs.ledger)
     numbers = (int(box.class_name) for each in annotations if each for box in each.boxes)
     classes = list(names.values()) if names else list(map(str, range(max(numbers, default=-1) + 1)))
-    text = "YOLO's .txt files" + (f", with the classes of {origin}" if origin else "")
+    text = "YOLO's .txt files" + (
+        f", with the classes of {contents.path_of(origin)}" if origin else ""
+    )
+    if form != yolo.LineForm():
+        text += f"; longer lines are {'outlines' if form.outlines else 'poses'}"
     if lacking := annotations.count(None):
         text += f"; {lacking:,} images have none, and so no objects"
-    return AnnotatedInputs(text, annotations, list(dict.fromkeys(classes)), relative=True)
+    return AnnotatedInputs(text, annotations, list(dict.fromkeys(classes)), True, keypoints=points)
 
 
 def _distinct(inputs: Inputs, names: Mapping[str, str]) -> Mapping[str, str]:
@@ -133,19 +214,22 @@ def _distinct(inputs: Inputs, names: Mapping[str, str]) -> Mapping[str, str]:
 
 
 def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
-    """Of COCO's own folder this reads the instances, and of those the ones for these images."""
+    """Of COCO's own folder this reads the instances or the keypoints, and of those the ones for
+    these images."""
     uris = [
         f.source
         for f in given.files
         if f.name.lower().endswith((".json", ".json.gz")) and not f.inside
     ]
-    uris = [uri for uri in uris if "instances" in uri.rpartition("/")[2]] or uris
+    for word in ["keypoints"] * given.options.keypoints + ["instances"]:
+        uris = [uri for uri in uris if word in uri.rpartition("/")[2]] or uris
     files, first = inputs.table, None
     chosen: dict[str, pa.Table] = {}
     annotations: list[Annotation] = []
     classes: list[str] = []
+    categories: list[Row] = []
     for uri in uris:
-        if not (document := coco.read(uri)):
+        if not (document := coco.read(uri, given.options, inputs.corrects)):
             continue
         # Its images may lie beside it, or in a folder such as train2017 that its name ends with.
         folders = uri.rpartition("/")[0], re.split("[/_]", uri.partition(".json")[0])[-1]
@@ -154,7 +238,10 @@ def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
         first = first or next((f"{name!r} of {uri}" for name, _ in document.images), None)
         if named["size"].null_count < len(named):
             _check_apart(chosen, uri, named)
+            if given.options.instances and any(one.segments for _, one in document.images):
+                named = panoptic.with_files(named, uri, [one for _, one in document.images])
             chosen[uri] = named
+            categories += document.categories
             annotations += [one for _, one in document.images]
             classes += document.classes
             inputs.ledger.extend(document.ledger)
@@ -162,7 +249,7 @@ def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
         if first:
             raise UsageError(f"No annotated image was found in the sources, such as {first}.")
         return None
-    inputs.table = pa.concat_tables(chosen.values())
+    inputs.table = pa.concat_tables(chosen.values(), promote_options="default")
     inputs.passed_over["not in the annotations"] += len(
         set(files["key"].to_pylist()) - set(inputs.keys)
     )
@@ -170,7 +257,14 @@ def _coco(inputs: Inputs, given: AnnotationFiles) -> AnnotatedInputs | None:
         names = pa.array([of_files[one.file] for one in annotations])
         inputs.set_splits(names, "the names of the annotation files")
     shown = ", ".join(dict.fromkeys(uri.rpartition("/")[2] for uri in chosen))
-    return AnnotatedInputs(f"COCO's JSON in {shown}", annotations, list(dict.fromkeys(classes)))
+    categories = coco.distinct(categories, inputs.ledger)
+    points = None
+    if given.options.keypoints:
+        points = skeletons.of_coco(categories, annotations, inputs.ledger)
+    classes = list(dict.fromkeys(classes))
+    return AnnotatedInputs(
+        f"COCO's JSON in {shown}", annotations, classes, False, categories, points
+    )
 
 
 def _check_apart(chosen: Mapping[str, pa.Table], uri: str, named: pa.Table) -> None:
@@ -209,8 +303,8 @@ def _per_image(
     inputs: Inputs,
     given: AnnotationFiles,
     suffix: str,
-    parse: Callable[[contents.Content, str], Annotation],
-) -> list[Annotation | None]:
+    parse: Callable[[contents.Content, str], Parsed],
+) -> list[Parsed | None]:
     matches = _matches(inputs, given, suffix)
     uses = Counter(filter(None, matches))
     if not uses:

@@ -37,9 +37,13 @@ def unread(names: list[str]) -> list[str]:
 def parse(cell: Any, file: str, names: Mapping[str, str], box_format: str) -> Annotation:
     """Read one image's objects. `names` gives the class that a category's number stands for."""
     try:
-        return Annotation(file, [_box(each, names, box_format) for each in objects_of(cell)])
+        objects = objects_of(cell)
     except ValueError as error:
         return Annotation(file, problem=str(error))
+    annotation = Annotation(file)
+    for each in objects:
+        annotation.add("", _box, each, names, box_format)
+    return annotation
 
 
 def objects_of(cell: Any) -> list[dict[str, Any]]:

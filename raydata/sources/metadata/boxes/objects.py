@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydata.columns.boxes import BOX_TYPES
+from raydata.columns.boxes import BOX_TYPES, TO_ORIGINAL
 from raydata.core.ledger import Ledger
 from raydata.sources.listing import Source
 from raydata.sources.metadata.boxes import annotation, hub
@@ -30,6 +30,7 @@ class Survey:
     def __init__(self, source: Source, ledger: Ledger, box_format: str | None) -> None:
         self._source, self._ledger, self._format = source, ledger, box_format
         self.categories: set[str] = set()
+        self.flaws = Ledger()  # for the summary, if the objects become boxes
         self._boxes = self._like_corners = self._in_pixels = 0
 
     def add(self, objects: Iterable[Any]) -> None:
@@ -52,7 +53,7 @@ class Survey:
         """Say whether the objects become boxes. If they do not, the ledger says why."""
         if self._boxes and not self._in_pixels:
             self._ledger.add("unmoved_boxes", f"{_UNMOVED}, since its numbers are not pixels")
-        elif taken := BOX_TYPES.keys() & columns:
+        elif taken := {*BOX_TYPES, TO_ORIGINAL}.intersection(columns):
             self._ledger.add("unmoved_boxes", f"{_UNMOVED}, since there is a column {min(taken)}")
         elif has_labels and not self._format:
             remedy = "--box-format xywh takes the boxes in place of the labels"
@@ -65,6 +66,7 @@ class Survey:
 
     def tell(self, fields: list[str]) -> str:
         """Record what the boxes leave out or assume, and return their line of the summary."""
+        self._ledger.extend(self.flaws)
         if unread := hub.unread(fields):
             text = f"the fields {', '.join(unread)} of objects were left out"
             self._ledger.add("fields_dropped", text, remedy="--box-format none keeps the column")
@@ -86,20 +88,25 @@ class StreamedObjects(Survey):
             self._names[table.uri] = {str(number): name for number, name in enumerate(names)}
             known, self.categories = self.categories, set()
             for batch in table.batches([hub.OBJECTS]):
-                self.add(batch[0].to_pylist())
+                self.add(objects := batch[0].to_pylist())
+                how = table.uri, self._names[table.uri], self._format or "xywh"
+                annotation.note_flaws(self.flaws, (hub.parse(cell, *how) for cell in objects))
             classes, self.categories = classes + names, known if names else known | self.categories
         return list(dict.fromkeys(classes + self.classes({})))
 
     @property
     def arrow_types(self) -> dict[str, pa.DataType]:
-        return {name: column.type for name, column in annotation.columns([], False, FRAME).items()}
+        return {
+            name: column.type
+            for name, column in annotation.Table([]).of_boxes(False, FRAME).items()
+        }
 
     def applied(self, rows: pa.Table, uri: str) -> pa.Table:
         """Add the boxes to some rows of one table."""
         objects = rows[hub.OBJECTS].to_pylist() if uri in self._names else [None] * len(rows)
         names, box_format = self._names.get(uri, {}), self._format or "xywh"
         found = [hub.parse(cell, uri, names, box_format) for cell in objects]
-        for name, values in annotation.columns(found, False, FRAME).items():
+        for name, values in annotation.Table(found).of_boxes(False, FRAME).items():
             rows = cells.with_column(rows, name, values)
-        problems = enumerate(annotation.problems(found))
-        return cells.with_problems(rows, {row: text for row, text in problems if text})
+        both = enumerate(zip(annotation.problems(found), annotation.excesses(found), strict=True))
+        return cells.with_problems(rows, {row: a or b or "" for row, (a, b) in both if a or b})

@@ -15,7 +15,10 @@ def parse(content: Content, file: str, first: int) -> Annotation:
         if root.tag.rpartition("}")[2] != "annotation":
             raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
         size = size_of([root.findtext(f"{{*}}size/{{*}}{side}") for side in ("width", "height")])
-        return Annotation(file, [_box(each, first) for each in root.iterfind("{*}object")], size)
+        annotation = Annotation(file, size=size)
+        for each in root.iterfind("{*}object"):
+            annotation.add("", _box, each, first)
+        return annotation
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         return Annotation(file, problem=str(error))
 

@@ -11,7 +11,7 @@ def read(inputs: Inputs) -> None:
     if options.boxes:
         from raydata.sources.metadata.boxes import attach  # YAML and XML slow the start
 
-        attach.apply_boxes(inputs, options.boxes, options.box_frame)
+        attach.apply_boxes(inputs, options)
     elif 2 * (count := inputs.passed_over[".xml"]) > len(inputs.table):
         remedy = "if they hold Pascal VOC's boxes, --boxes reads them"
         inputs.ledger.add("unread_boxes", ".xml files were passed over", count=count, remedy=remedy)

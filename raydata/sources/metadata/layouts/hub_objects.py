@@ -31,9 +31,11 @@ def read(inputs: Inputs) -> None:
     ]
     inputs.table = table.drop_columns([hub.OBJECTS, *labels])
     inputs.drop_labels()
-    for name, values in annotation.columns(found, False, options.box_frame or FRAME).items():
+    for name, values in annotation.Table(found).of_boxes(False, options.box_frame or FRAME).items():
         inputs.set(name, values)
     inputs.fail("bad_annotation", annotation.problems(found))
+    inputs.fail("too_large", annotation.excesses(found))
+    annotation.note_flaws(inputs.ledger, found)
     inputs.classes, inputs.kind = survey.classes(inputs.class_numbers), "boxes"
     inputs.interpretation["boxes"] = survey.tell(fields)
 
