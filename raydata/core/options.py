@@ -166,7 +166,7 @@ class Run(Options):
     drop_lost: bool = option(False, "turn rows that cannot be rebuilt into failures, and go on")
     decode_timeout: float | None = option(
         None,
-        "seconds before a decoder counts as hung (default: 120; videos 1800)",
+        "seconds before a decoder counts as hung (default: 120; videos and tiles 1800)",
         float,
         low=0.1,
         high=10**6,

@@ -55,7 +55,7 @@ class Decoder(ABC):
     """`fetch` brings an input's payload, and `rows` turns that into the rows that are stored."""
 
     option_groups: ClassVar[tuple[type[Options], ...]]
-    hung_after: ClassVar[float] = 120  # seconds
+    hung_after: float = 120  # seconds
     shard_sizes: tuple[int, int] = (32, 4096)  # least and most inputs, by default
     tick: ClassVar[int] = 512  # inputs between reports of progress
     shards_at_once = 1

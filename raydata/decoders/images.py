@@ -63,7 +63,7 @@ class ImageDecoder(Decoder):
         if self.reads_scenes:
             self.seconds_per_megabyte = 0.03
         if self.rasters.tile:  # one scene may fill a shard
-            self.shard_sizes = 1, self.shard_sizes[1]
+            self.shard_sizes, self.hung_after = (1, self.shard_sizes[1]), 1800
 
     def own_columns(self) -> Columns:
         raw = self.pixels.encode == "raw"

@@ -108,7 +108,9 @@ class Scene:
             return np.ascontiguousarray(found)
         if self._eight_bits is None:
             regions = (tile and tile.box for tile in self._tiles())
-            self._eight_bits = EightBits(self.file, options.bands, options.range, regions)
+            has_gaps = options.nodata is not None and self.file.dtype == np.uint8
+            range = options.range or ((0, 255) if has_gaps else None)
+            self._eight_bits = EightBits(self.file, options.bands, range, regions)
         if not options.store_photos(how.mode):
             return np.ascontiguousarray(values.render(self._eight_bits.read(region), window))
         picture = self._eight_bits.picture(region, how.mode, how.srgb)

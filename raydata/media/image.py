@@ -39,7 +39,8 @@ _QUIET_TIFF_READER = TemporarySetting.of(logging.getLogger("PIL.TiffImagePlugin"
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _NO_HEADER = SyntaxError, IndexError, TypeError, struct.error  # how a reader declines a file
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_DESCRIPTION, _SAMPLES_PER_PIXEL, _PLANAR_CONFIGURATION = 270, 277, 284  # TIFF's tags
+_COMPRESSION, _DESCRIPTION, _SAMPLES_PER_PIXEL, _PLANAR_CONFIGURATION = 259, 270, 277, 284  # tags
+_SHAPE = re.compile(r'{"shape": \[(\d{1,9}), (\d{1,9}), (\d{1,9})]')
 _MAGIC = {
     jpeg.MAGIC: "jpg",
     b"\x89PNG": "png",
@@ -266,16 +267,18 @@ def beyond_pillow(data: bytes, indices: bool = False) -> RasterFile | None:
         if failure.reason == "too_large":
             raise BadInput("too_large", f"{failure.message}; --tile cuts it") from None
         return tiff.open_tiff(data, indices=indices)
+    return tiff.open_tiff(data, indices=indices) if _is_misread(header, data) else None
+
+
+def _is_misread(header: Any, data: bytes) -> bool:
     tags = header.tag_v2
     bands, is_deep = tags.get(_SAMPLES_PER_PIXEL, 1), losses.bits(header, data) > 8
-    in_planes = tags.get(_PLANAR_CONFIGURATION) == 2 and bands > 1 and (is_deep or bands > 3)
-    is_swapped = data[0] == ord("M") and header.mode in ("I", "F", "I;16BS")
+    in_planes = tags.get(_PLANAR_CONFIGURATION) == 2 and (is_deep or bands > 3)
+    is_swapped = data.startswith(b"MM") and header.mode in ("I", "F", "I;16BS")
     # tifffile saves an array of (height, width, bands) as a page for each row.
-    shape = re.match(r'{"shape": \[(\d{1,9}), (\d{1,9}), (\d{1,9})]', str(tags.get(_DESCRIPTION)))
-    in_rows = (
-        shape and bands == 1 and guess_band_axis([*map(int, shape.groups())]) == ("last", True)
-    )
-    return tiff.open_tiff(data, indices=indices) if in_planes or is_swapped or in_rows else None
+    found = bands == 1 and _SHAPE.match(str(tags.get(_DESCRIPTION)))
+    in_rows = found and guess_band_axis([*map(int, found.groups())]) == ("last", True)
+    return bool(in_planes or is_swapped or in_rows or tags.get(_COMPRESSION) == tiff.WEBP)
 
 
 def _decode_raster(

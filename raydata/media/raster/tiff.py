@@ -7,14 +7,15 @@ import contextlib
 import functools
 import io
 import logging
-import math
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from raydata.core.errors import BadInput
+from raydata.core.ledger import Entry
 from raydata.media.geometry import EXIF_TURNS, UPRIGHT
 from raydata.media.losses import LOSSY_MASK, PAGES
 from raydata.media.raster import arrays
@@ -28,17 +29,19 @@ from raydata.media.raster.file import (
     picked,
     turned,
 )
+from raydata.media.raster.values import marker
 from raydata.media.settings import TemporarySetting
 
 MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"  # the last two are BigTIFF's
 _ORIENTATION, _GDAL_NODATA = 274, 42113  # tags
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6  # photometric interpretations
-_JPEG = 7  # a compression
-_OVERVIEW_OR_MASK = 0b101  # of a page's subfile type
+_JPEG, _LERC, WEBP = 7, 34887, 50001  # compressions
+_OVERVIEW, _MASK = 0b1, 0b100  # in a page's subfile type
 _CACHED_BYTES = 32 << 20  # of segments that an earlier region needed, and a later one may
 _RETILE = "save it as a tiled TIFF"
 _QUIET = TemporarySetting.of(logging.getLogger("tifffile"), "disabled", True)  # a failure says it
 _PAGES = replace(PAGES, remedy="--band-axis first takes a TIFF's pages as bands")
+_VALIDITY = Entry("validity_dropped", "TIFF files whose mask of valid pixels was left out")
 
 
 def open_tiff(
@@ -68,8 +71,7 @@ def open_tiff(
             raster, taken = TiffPages(content, pages, indices), len(pages)
             if series is not None and series.is_truncated and len(axes) > 2:
                 raster, taken = _array(content, series, "first"), 1  # as ImageJ saves past 4 GB
-        if series is not None and (further := _count_pictures(file) - taken) > 0:
-            raster.losses += (replace(_PAGES, count=further),)
+        raster.losses += () if series is None else tuple(_other_pages(file, taken))
         raster.nodata, raster.profile = _nodata(first), first.iccprofile
         if isinstance(raster, TiffPages):
             raster.closing = stack.pop_all()
@@ -77,6 +79,8 @@ def open_tiff(
 
 
 def _has_plain_values(page: Any, indices: bool) -> bool:
+    if page.compression == _JPEG and page.shaped[0] > 1 and page.photometric != _GREY:
+        return False  # tifffile takes each plane for a colour picture
     if page.photometric == _YCBCR:
         return page.compression == _JPEG  # whose decoder gives RGB
     if page.photometric == _PALETTE or (indices and page.samplesperpixel == 1):
@@ -102,20 +106,25 @@ def _array(content: Content, series: Any, band_axis: str | None) -> RasterFile:
     return ArrayFile(lambda: values, band_axis)
 
 
-def _count_pictures(file: Any) -> int:
-    count = 0
+def _other_pages(file: Any, taken: int) -> Iterator[Entry]:
+    """Count the pages that are not read, but not the overviews."""
+    kinds = []
     with contextlib.suppress(Exception):  # a damaged later page does not spoil the first
         for page in file.pages:
-            count += not page.keyframe.subfiletype & _OVERVIEW_OR_MASK
+            kinds.append(page.keyframe.subfiletype & (_OVERVIEW | _MASK))
     levels = file.series[0].levels[1:]  # a slide's pyramid need not be marked as one
-    return count - sum(len(each) for each in levels if not each.keyframe.subfiletype)
+    unmarked = sum(len(each) for each in levels if not each.keyframe.subfiletype)
+    if (further := kinds.count(0) - unmarked - taken) > 0:
+        yield replace(_PAGES, count=further)
+    if _MASK in kinds:
+        yield _VALIDITY
 
 
 def _nodata(page: Any) -> float | None:
-    with contextlib.suppress(ValueError):
-        if math.isfinite(value := float(str(page.tags.valueof(_GDAL_NODATA)))):
-            return value
-    return None
+    try:
+        return float(str(page.tags.valueof(_GDAL_NODATA)))
+    except ValueError:
+        return None
 
 
 class TiffPages(RasterFile):
@@ -211,7 +220,9 @@ class TiffPages(RasterFile):
         shape = min(height, rows - row * height), min(width, columns - column * width)
         offset, size = page.dataoffsets[index], page.databytecounts[index]
         if not (offset and size):  # GDAL leaves out segments that have no data
-            return np.full((*shape, self._interleaved), self.nodata or 0).astype(first.dtype)
+            fill = _nodata(first) or 0
+            fill = fill if first.dtype.kind == "f" else marker(fill, first.dtype) or 0
+            return np.full((*shape, self._interleaved), fill, first.dtype)
         if offset + size > self._length:
             raise BadInput("truncated", "the file ends before its last pixel")
         first.parent.filehandle.seek(offset)
@@ -219,7 +230,7 @@ class TiffPages(RasterFile):
         segment = self._decode(data, index)[0][0]
         if segment.shape[0] < shape[0] or segment.shape[1] < shape[1]:
             raise BadInput("corrupt", "a strip or a tile is smaller than its header says")
-        return segment
+        return _with_lerc_gaps(segment, data) if first.compression == _LERC else segment
 
     @functools.cached_property
     def _decode(self) -> Any:
@@ -227,6 +238,21 @@ class TiffPages(RasterFile):
         return functools.partial(
             first.decode, jpegtables=first.jpegtables, jpegheader=first.jpegheader
         )
+
+
+def _with_lerc_gaps(segment: np.ndarray, data: bytes) -> np.ndarray:
+    """LERC holds NaN as a mask, which tifffile leaves out. With a mask for each band, the bands
+    come first, whatever the TIFF says."""
+    import imagecodecs
+
+    if segment.dtype.kind != "f":
+        return segment
+    values, valid = imagecodecs.lerc_decode(data, masks=True)
+    if valid is None:
+        return segment
+    if valid.ndim == 3:
+        segment, valid = values.transpose(1, 2, 0), valid.transpose(1, 2, 0)
+    return np.where(np.atleast_3d(valid), segment, segment.dtype.type("nan"))
 
 
 def encode(values: np.ndarray, nodata: float | None = None, colour: bool = False) -> bytes:
