@@ -1,4 +1,5 @@
-"""jobs/train_classifier.py beside the same model fed by a plain DataLoader, on Fashion-MNIST.
+"""jobs/train_classifier.py, whose recipe runs in the kernel, beside the same model and recipe
+under a plain DataLoader, on Fashion-MNIST.
 
 It needs Debian's `dataset-fashion-mnist` (Zalando Research, MIT licence).
 """
@@ -37,26 +38,26 @@ def exported(side: str) -> Path:
 
 def plain(train: Path, test: Path, seed: int) -> float:
     def loader(folder: Path, *steps: v2.Transform) -> torch.utils.data.DataLoader:
-        normal = v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-        chain = v2.Compose([*steps, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normal])
-        return torch.utils.data.DataLoader(
-            torchvision.datasets.ImageFolder(folder, chain), 2 * BATCH, True
-        )
+        data = torchvision.datasets.ImageFolder(folder, v2.Compose([v2.ToImage(), *steps]))
+        return torch.utils.data.DataLoader(data, 2 * BATCH, True)
 
+    normal = v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    floats = v2.ToDtype(torch.float32, scale=True), normal
+    crop = v2.Resize(32), v2.RandomResizedCrop(32, (0.8, 1)), v2.RandomHorizontalFlip()
+    policy = v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)
     torch.manual_seed(seed)
     model = torchvision.models.get_model(MODEL, num_classes=10)
     optimizer = torch.optim.AdamW(model.parameters())
     for epoch in range(EPOCHS):
         optimizer.param_groups[0]["lr"] = 0.004 * (1 - epoch / EPOCHS)
-        for images, labels in loader(
-            train, v2.RandomResizedCrop(32, (0.8, 1)), v2.RandomHorizontalFlip()
-        ):
+        for images, labels in loader(train, *crop, policy, *floats, v2.RandomErasing(0.1)):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
     model.eval()
     with torch.no_grad():
-        right = sum((model(x).argmax(1) == y).sum().item() for x, y in loader(test, v2.Resize(32)))
+        batches = loader(test, v2.Resize(32), *floats)
+        right = sum((model(x).argmax(1) == y).sum().item() for x, y in batches)
     return right / COUNTS["t10k"]
 
 

@@ -44,5 +44,5 @@ def main(arguments: argparse.Namespace) -> None:
             print(f"  {name}: {rates}", file=sys.stderr, flush=True)
             for recipe, rate in rates.items():
                 figures[recipe].setdefault(name, Figures()).rates.append(rate)
-    for recipe in recipes:
+    for recipe in filter(figures.get, recipes):
         report(RECIPES[recipe], "samples", figures[recipe])

@@ -1,4 +1,4 @@
-"""Seconds from command to exit, for jobs on both sides of the size at which raydata starts Ray."""
+"""Seconds from command to exit, for builds from a handful of photos to a large dataset."""
 
 import argparse
 import statistics
@@ -6,10 +6,10 @@ import sys
 from collections import defaultdict
 
 from benchmarks import inputs, photos
-from benchmarks.harness import CORES, PROJECT, RAYDATA, Measured, chosen, measure, table
+from benchmarks.harness import PROJECT, RAYDATA, Measured, chosen, measure, table
 
-# With ImageNet photos, Ray starts at about 10,000 for each core.
-COUNTS = (100, 1000, 9000 * CORES, 11_000 * CORES)
+COUNTS = (100, 1000, 5000, 25_000, 200_000)
+_PHOTOS_IN_ALL_ROUNDS = 10_000  # a longer run varies little, and is made once
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> None:
     for count in arguments.counts or COUNTS:
         folder = inputs.repeated(files, count)
         runs: dict[str, list[Measured]] = defaultdict(list)
-        for name in names * arguments.rounds:
+        for name in names * max(1, min(arguments.rounds, _PHOTOS_IN_ALL_ROUNDS // count)):
             out = inputs.fresh("out")
             if name in checkouts:
                 done = measure([*RAYDATA, "images", folder, "--out", out], checkouts[name])
@@ -33,18 +33,21 @@ def main(arguments: argparse.Namespace) -> None:
             photos.checked(name, out, count)
             runs[name].append(done)
             print(f"  {name}, {count:,}: {done.seconds:.2f} s", file=sys.stderr, flush=True)
-        ours = statistics.median(done.seconds for done in runs[names[0]])
-        for name, own in runs.items():
-            times = [done.seconds for done in own]
-            rows.append(
-                {
-                    "photos": f"{count:,}",
-                    "": name,
-                    "seconds": f"{statistics.median(times):.2f}",
-                    "range": f"{min(times):.2f} to {max(times):.2f}",
-                    "runs": len(times),
-                    "ratio": f"{statistics.median(times) / ours:.2f}x",
-                    "starts Ray": "yes" if any(done.started_ray for done in own) else "no",
-                }
-            )
-    table("From command to exit", rows)
+        rows.append(_row(count, runs))
+    inputs.fresh("out")
+    table("Seconds from command to exit", rows)
+
+
+def _row(count: int, runs: dict[str, list[Measured]]) -> dict[str, object]:
+    """Each ratio is a contender's median time to that of the first."""
+    first = next(iter(runs))
+    medians = {name: statistics.median(done.seconds for done in own) for name, own in runs.items()}
+    row: dict[str, object] = {"photos": f"{count:,}", "runs": len(runs[first])}
+    for name, own in runs.items():
+        times = [done.seconds for done in own]
+        spread = f" ({min(times):.2f} to {max(times):.2f})" if len(times) > 1 else ""
+        on_ray = ", on Ray" if any(done.started_ray for done in own) else ""
+        row[name] = f"{medians[name]:.2f}{spread}{on_ray}"
+        if name != first:
+            row[f"{name} / {first}"] = f"{medians[name] / medians[first]:.2f}x"
+    return row

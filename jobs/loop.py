@@ -28,6 +28,7 @@ class Task:
     model: Callable[[Any], torch.nn.Module]  # from the training set
     loss: Callable[[torch.nn.Module, Batch], torch.Tensor]
     score: Callable[[torch.nn.Module, Batch], tuple[Any, Any]]  # a numerator and a denominator
+    recipe: Any = None  # a transform for training, in place of the usual crop and flip
 
 
 def parser(description: str | None, size: int) -> argparse.ArgumentParser:
@@ -85,9 +86,10 @@ def _train(task: Task, args: argparse.Namespace) -> dict[str, Any]:
         split = {} if args.val else {"split": side, "val_fraction": args.val_fraction}
         path = args.val if args.val and side == "val" else args.shards
         common = {"size": args.size, "seed": args.seed, "normalize": True}
-        data = raydata.open_dataset(
-            path, augment=side == "train", classes=classes, **common, **split, **task.reading
-        )
+        reading = {**common, "augment": side == "train", **task.reading}
+        if task.recipe and side == "train":
+            reading = {"seed": args.seed, "columns": reading["columns"], "transform": task.recipe}
+        data = raydata.open_dataset(path, classes=classes, **split, **reading)
         return raydata.Loader(
             data,
             args.batch_size,

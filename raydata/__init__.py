@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from raydata.sources.urls import UrlTable as UrlTable
     from raydata.sources.videos import VideoFolder as VideoFolder
     from raydata.stages.stage import Stage as Stage
+    from raydata.training.augment.views import Views as Views
     from raydata.training.dataset.collate import collate as collate
     from raydata.training.dataset.on_ray import read_dataset as read_dataset
     from raydata.training.dataset.open import open_dataset as open_dataset
@@ -56,6 +57,7 @@ _HOMES = {
     "DecodeClips": "ray_data.decode",
     "EmbedText": "ray_data.embed",
     "open_dataset": "training.dataset.open",
+    "Views": "training.augment.views",
     "collate": "training.dataset.collate",
     "Loader": "training.loader.loader",
     "EpochSampler": "training.loader.epoch_sampler",

@@ -17,8 +17,9 @@ import pyarrow as pa
 from raydata.core.records import Row
 from raydata.media.geometry import Size, Warp, Window, whole
 
-# For so many channels: what each one's bytes are multiplied by, and what is then added.
-Affine = Callable[[int], tuple[np.ndarray, np.ndarray]]
+# Given a count of channels, and their dtype unless it is uint8: what each one's values are
+# multiplied by, and what is then added.
+Affine = Callable[..., tuple[np.ndarray, np.ndarray]]
 # Makes an array of a shape and a dtype, as `np.empty` does.
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 

@@ -91,6 +91,13 @@ class Clip(Picture):
         ends = [0, *itertools.accumulate(row[self.frame_bytes])]
         return [stored[ends[at] : ends[at + 1]] for at in chosen]
 
+    def frames_and_times(
+        self, stored: bytes, row: Row, viewport: Viewport
+    ) -> tuple[list[Stored], np.ndarray | None]:
+        """Return the frames that the viewport chooses, whole, and their timestamps."""
+        times = self._times(row, self._count(stored, row), viewport)
+        return self._frames(stored, row, viewport), times
+
     def decode(self, stored: bytes, row: Row, viewport: Viewport) -> np.ndarray:
         frames = self._frames(stored, row, viewport)
         return np.stack([packed(rendered(frame, viewport, self.mode)) for frame in frames])

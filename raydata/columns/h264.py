@@ -66,6 +66,9 @@ class H264Clip(Clip):
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in super().to_json().items() if name != "frame_bytes"}
 
+    def _count(self, stored: bytes, row: Row) -> int:
+        return len(_opened(stored))
+
     def _frames(self, stored: bytes, row: Row, viewport: Viewport) -> list[Any]:
         file = _opened(stored)
         return [file.pixels(frame, self.mode) for frame in file.frames(viewport.frames(len(file)))]

@@ -152,7 +152,7 @@ def _read(reference: Reference, size: Size, turn: Turn, panoptic: bytes | None) 
     types = dict(BOX_TYPES)
     if listing.BOX_CATEGORIES in details:
         types |= {BOX_IDS: BoxIds(), BOX_AREAS: BoxAreas()}
-    cells = {name: np.array(reference.values[name]) for name in types if name != BOXES}
+    cells: Row = {name: np.array(reference.values[name]) for name in types if name != BOXES}
     cells[BOXES] = np.array(details[BOX_CORNERS], np.float64).reshape(-1, 4) * np.tile(scale, 2)
     good = _good(cells[BOXES], drawn_on, details[GIVEN_BY])
     cells = {name: values[good] for name, values in cells.items()}

@@ -2,6 +2,7 @@
 this."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from raydata.core.seeds import Draws
 
 Size = tuple[int, int]  # width, height
 Box = tuple[float, float, float, float]  # left, top, right, bottom
+Range = tuple[float, float]  # least, most
 
 
 class Window(NamedTuple):
@@ -142,19 +144,21 @@ def _scaled(source: Size, target: Size, cover: bool) -> Size:
     return target[0], max(1, source[1] * target[0] // source[0])
 
 
-def random_resized_crop(source: Size, size: Size, scale: tuple[float, float], draws: Draws) -> Box:
-    """Return a box of `scale` of the area, in a ratio within 3:4 and 4:3 of that of `size`."""
-    width, height = source
-    ratio = size[0] / size[1]
+def random_box(
+    width: int, height: int, scale: Range, log_ratio: Range, random: Callable[[], float]
+) -> tuple[int, int, int, int]:
+    """Return the box of a random resized crop, which has `scale` of the area. If ten tries find
+    none that fits, it is the largest in the middle."""
+    (least, most), (narrowest, widest) = scale, log_ratio
     for _ in range(10):
-        area = width * height * draws.uniform(*scale)
-        aspect = ratio * math.exp(draws.uniform(math.log(3 / 4), math.log(4 / 3)))
-        w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        area = width * height * (least + (most - least) * random())
+        ratio = math.exp(narrowest + (widest - narrowest) * random())
+        w, h = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if 0 < w <= width and 0 < h <= height:
-            left, top = draws.integer(0, width - w), draws.integer(0, height - h)
+            left, top = int(random() * (width - w + 1)), int(random() * (height - h + 1))
             return left, top, left + w, top + h
-    w = max(1, min(width, round(height * ratio * 4 / 3)))
-    h = max(1, min(height, round(width / ratio * 4 / 3)))
+    w = max(1, min(width, round(height * math.exp(widest))))
+    h = max(1, min(height, round(width / math.exp(narrowest))))
     left, top = (width - w) // 2, (height - h) // 2
     return left, top, left + w, top + h
 

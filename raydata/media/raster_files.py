@@ -1,5 +1,7 @@
 """Any picture file opens as a raster, with the values and bands that it stores."""
 
+from typing import Any
+
 import numpy as np
 
 from raydata.core.errors import BadInput
@@ -60,7 +62,7 @@ def _in_memory(upright: np.ndarray, turn: Turn) -> RasterFile:
 
 def _decoded(data: bytes) -> RasterFile:
     """Pillow decodes what it keeps whole. It would cut the rest to 8 bits, or scale it."""
-    picture = image.open_image(data)
+    picture: Any = image.open_image(data)
     bits = losses.bits(picture, data)
     has_alpha, lost = picture.mode.endswith("A"), losses.of_pages(picture, data)
     if picture.format in ("PNG", "JPEG2000") and bits > 8:

@@ -106,7 +106,7 @@ def _progress(work: ShardWork, shards: list[int], run: Run) -> Generator[Progres
     wants_ray = cluster.is_connected() or run.address or os.environ.get("RAY_ADDRESS")
     if run.workers == 0:
         yield from local.in_this_process(work, shards)
-    elif not wants_ray and local.is_small(work, shards):
+    elif not (wants_ray or local.repays_ray(work, shards)):
         yield from local.in_processes(work, shards, run.workers)
     else:
         with cluster.session(run.address, run.verbose):

@@ -142,7 +142,7 @@ class UrlTable(Source):
             self.listing(tables, types, batches, finished, layout),
             kind=kind,
             classes=classes,
-            types=interpreter.types,
+            types={**interpreter.types},
             interpretation=interpretation,
             ledger=ledger,
         )

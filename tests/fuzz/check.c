@@ -1,5 +1,6 @@
 #include "check.h"
 
+bool hashing;
 uint64_t digest;
 
 int below(int limit) {
@@ -16,9 +17,10 @@ void randomise(void *memory, size_t size) {
 
 void compare(const char *name, const void *first, const void *second, size_t size) {
     if (size > 0 && memcmp(first, second, size) != 0) {
-        fprintf(stderr, "%s differs from its portable twin\n", name);
+        fprintf(stderr, "the results differ for %s\n", name);
         abort();
     }
-    for (const uint8_t *byte = first; size > 0; size--)
-        digest = (digest + *byte++ + 1) * 1099511628211u;
+    if (hashing)
+        for (const uint8_t *byte = first; size > 0; size--)
+            digest = (digest + *byte++ + 1) * 1099511628211u;
 }

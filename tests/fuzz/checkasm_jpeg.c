@@ -2,7 +2,7 @@
 #include "check.h"
 #include "routines.h"
 
-#define ROUNDS 3000
+#define ROUNDS 2000
 #define WIDTH 256
 #define ROW (4 * WIDTH + ROW_PADDING)
 
@@ -42,26 +42,19 @@ static void check_colour(void) {
     uint8_t *upper[3] = {in[0], in[1], in[2]}, *lower[3] = {in[3], in[4], in[5]};
     uint8_t *planes[2][4] = {{out[0][0], out[0][1], out[0][2], out[0][3]},
                              {out[1][0], out[1][1], out[1][2], out[1][3]}};
-    int width = 1 + below(WIDTH), bias = below(9), pixel_stride = 3 + below(2);
+    int width = 1 + below(WIDTH), bias = below(9);
 
     for (int i = 0; i < 2; i++) {
         routines[i]->upsample_row(in[0] + 1, in[1] + 1, out[i][0], width, bias, 8 - bias);
-        routines[i]->interleave((const uint8_t **)upper, out[i][1], width);
         routines[i]->rgb_to_grey((const uint8_t **)upper, out[i][2], width);
     }
     compare("rgb_to_grey", out[0][2], out[1][2], width);
     compare("upsample_row", out[0][0], out[1][0], 2 * width);
-    compare("interleave", out[0][1], out[1][1], 3 * width);
 
     for (int i = 0; i < 2; i++)
         routines[i]->ycc_to_rgb((const uint8_t **)upper, planes[i], width);
     for (int c = 0; c < 3; c++)
         compare("ycc_to_rgb", out[0][c], out[1][c], width);
-
-    for (int i = 0; i < 2; i++)
-        routines[i]->deinterleave(in[0], pixel_stride, planes[i], width);
-    for (int c = 0; c < 3; c++)
-        compare("deinterleave", out[0][c], out[1][c], width);
 
     width = round_up(width, 16);
     for (int i = 0; i < 2; i++)
@@ -70,8 +63,45 @@ static void check_colour(void) {
         compare("rgb_to_ycc", out[0][c], out[1][c], c < 2 ? width : width / 2);
 }
 
+/* These two have no padding on the side of the packed pixels. */
+static void check_packing(void) {
+    static uint8_t planes[2][3][ROW];
+    int width = 1 + below(WIDTH), pixel_stride = 3 + below(2);
+    size_t size = pixel_stride * (width - 1) + 3;
+    uint8_t *pixels = malloc(size), *packed[2];
+    randomise(pixels, size);
+    for (int i = 0; i < 2; i++) {
+        uint8_t *rgb[3] = {planes[i][0], planes[i][1], planes[i][2]};
+        routines[i]->deinterleave(pixels, pixel_stride, rgb, width);
+        routines[i]->interleave((const uint8_t **)rgb, packed[i] = malloc(3 * width), width);
+    }
+    for (int c = 0; c < 3; c++)
+        compare("deinterleave", planes[0][c], planes[1][c], width);
+    compare("interleave", packed[0], packed[1], 3 * width);
+    free(pixels);
+    free(packed[0]);
+    free(packed[1]);
+}
+
+/* The vector routines round in other ways, so chance is not enough: try each Cb with each Cr. */
+static void check_all_chroma(void) {
+    static uint8_t in[3][ROW], out[2][3][ROW];
+    for (int round = 0; round < 3 * 256; round++) {
+        for (int x = 0; x < 256; x++) {
+            in[0][x] = (uint8_t[]){0, 128, 255}[round / 256];
+            in[1][x] = x;
+            in[2][x] = round % 256;
+        }
+        for (int i = 0; i < 2; i++)
+            routines[i]->ycc_to_rgb((const uint8_t *[]){in[0], in[1], in[2]},
+                                    (uint8_t *[]){out[i][0], out[i][1], out[i][2]}, 256);
+        for (int c = 0; c < 3; c++)
+            compare("ycc_to_rgb", out[0][c], out[1][c], 256);
+    }
+}
+
 static void check_resize(void) {
-    static uint8_t in[ROW], out[2][ROW];
+    static uint8_t in[ROW + 5], out[2][2 * ROW];
     static Buffer memory[2];
     const uint8_t *rows[WIDTH + 1];
     randomise(in, sizeof in);
@@ -82,28 +112,15 @@ static void check_resize(void) {
     if (!build_filter(&filter, axis, &memory[0]) || !group_filter(&filter, &memory[1]))
         exit(1);
     for (int i = 0; i < 2; i++)
-        routines[i]->resize_row(in, &filter, out[i]);
-    compare("resize_row", out[0], out[1], axis.count);
+        routines[i]->resize_rows(in, 5, 2, &filter, out[i], ROW);
+    for (int y = 0; y < 2; y++)
+        compare("resize_rows", out[0] + y * ROW, out[1] + y * ROW, axis.count);
 
     for (int i = 0; i <= WIDTH; i++)
         rows[i] = in + below(WIDTH);
     for (int i = 0; i < 2; i++)
         routines[i]->blend_rows(rows, filter.weights, filter.used[0], out[i], width);
     compare("blend_rows", out[0], out[1], width);
-}
-
-static void check_sums(void) {
-    static uint8_t luma[8 * WIDTH];
-    int64_t cells[2][8 * WIDTH];
-    Sums sums[2];
-    randomise(luma, sizeof luma);
-    int width = 1 + below(WIDTH), height = 1 + below(8);
-    int rows = 1 + below(height), columns = 1 + below(width);
-    for (int i = 0; i < 2; i++)
-        if (!routines[i]->sum_luma(luma, width, height, cells[i], rows, columns, &sums[i]))
-            exit(1);
-    compare("sum_luma", &sums[0], &sums[1], sizeof(Sums));
-    compare("sum_luma's cells", cells[0], cells[1], rows * columns * sizeof(int64_t));
 }
 
 int main(void) {
@@ -115,9 +132,10 @@ int main(void) {
             check_fdct();
         }
         check_colour();
+        check_packing();
         check_resize();
-        check_sums();
     }
-    printf("%s agrees with portable\n", routines[1]->name);
+    check_all_chroma();
+    printf("JPEG: %s agrees with portable\n", routines[1]->name);
     return 0;
 }

@@ -17,11 +17,14 @@ PYTHON_FLAGS = -DPy_LIMITED_API=0x030B0000 \
 	-isystem $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
 # Each toolchain has a folder under $(OUT).
-ARM := arm-gcc arm-clang
+ARM := arm-gcc arm-clang arm-sanitized
 COMPILE.sanitized := clang -g1 -O2 -fPIC -fsanitize=address,undefined,fuzzer-no-link \
 	-fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp
 COMPILE.arm-gcc := aarch64-linux-gnu-gcc -O3 -static
 COMPILE.arm-clang := clang --target=aarch64-linux-gnu -O3 -static
+COMPILE.arm-sanitized := aarch64-linux-gnu-gcc -g1 -O1 -fsanitize=address,undefined \
+	-fno-sanitize-recover=all
+QEMU := ASAN_OPTIONS=detect_leaks=0 qemu-aarch64 -L /usr/aarch64-linux-gnu
 
 objects = $(patsubst %.c,$(OUT)/$1/%.o,$2)
 
@@ -41,7 +44,10 @@ $(foreach name,sanitized $(ARM),$(eval $(call toolchain,$(name))))
 $(OUT)/sanitized/fuzzer_%: $(call objects,sanitized,tests/fuzz/fuzzer_%.c tests/fuzz/check.c $(LIBRARY))
 	@$(COMPILE.sanitized) -fsanitize=fuzzer $^ -lm -o $@
 
-$(OUT)/seeds/%: tests/fuzz/seeds_%.py | .venv/installed
+$(OUT)/sanitized/kernel.so: $(call objects,sanitized,$(BINDINGS) $(LIBRARY))
+	@$(COMPILE.sanitized) -shared -shared-libasan $^ -lm -o $@
+
+$(OUT)/seeds/%: tests/fuzz/seeds_%.py tests/fuzz/baseline.py | .venv/installed
 	rm -rf $@
 	$(BIN)/python $< $@
 
@@ -58,7 +64,7 @@ lint-c: .venv/installed
 		$$compiler $(C_FLAGS) $(PYTHON_FLAGS) -O3 -shared -fPIC $(filter %.c,$(KERNEL)) -o /dev/null || exit; \
 	done
 
-fuzz: $(CHECKASM:%=run-%) $(FUZZERS:%=fuzz-%)
+fuzz: $(CHECKASM:%=run-%) $(FUZZERS:%=fuzz-%) fuzz-bindings
 
 run-checkasm_%: $(OUT)/sanitized/checkasm_%
 	$<
@@ -66,13 +72,19 @@ run-checkasm_%: $(OUT)/sanitized/checkasm_%
 fuzz-%: $(OUT)/sanitized/fuzzer_% $(OUT)/seeds/%
 	@mkdir -p $(OUT)/corpus/$*
 	$< $(OUT)/corpus/$* $(OUT)/seeds/$* -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) \
-		-max_len=8192 -timeout=20 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(OUT)/
+		-entropic_scale_per_exec_time=1 -timeout=20 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(OUT)/
+
+# Python has no sanitizer of its own. Large allocations fail here, which the kernel must survive.
+fuzz-bindings: $(OUT)/sanitized/kernel.so | .venv/installed
+	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) PYTHONMALLOC=malloc \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=64 \
+		$(BIN)/python tests/fuzz/bindings.py $< $(FUZZ_SECONDS) $(FUZZ_SEED)
 
 arm: $(CHECKASM:%=arm-%) $(FUZZERS:%=arm-replay_%)
 
 arm-checkasm_%: $(foreach name,$(ARM),$(OUT)/$(name)/checkasm_%)
-	for program in $^; do qemu-aarch64 $$program || exit; done
+	for program in $^; do $(QEMU) $$program || exit; done
 
 # A fuzzer's seeds must give the same bytes as on this machine.
 arm-replay_%: $(OUT)/%.hashes $(foreach name,$(ARM),$(OUT)/$(name)/replay_%)
-	for program in $(filter-out $<,$^); do qemu-aarch64 $$program $(OUT)/seeds/$*/* | diff $< - || exit; done
+	for program in $(filter-out $<,$^); do $(QEMU) $$program $(OUT)/seeds/$*/* | diff $< - || exit; done

@@ -6,6 +6,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int main(int count, char **paths) {
+    hashing = true;
     for (int i = 1; i < count; i++) {
         FILE *file = fopen(paths[i], "rb");
         long size = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;

@@ -44,7 +44,7 @@ def test_a_window_gives_the_pixels_that_it_gives_of_a_mask():
     windows = [geometry.fit(SIZE, Pixels(size=n, fit=fit)) for n in (32, 150) for fit in fits]
     for seed in range(40):
         draws = Draws("test", seed)
-        box = geometry.random_resized_crop(SIZE, (48, 40), (0.05, 1), draws)
+        box = geometry.random_box(*SIZE, (0.05, 1), (-0.1, 0.47), draws.uniform)
         windows.append(Window(box, (48, 40), flip=draws.coin()))
         windows.append(geometry.scale_jitter(SIZE, (64, 64), (0.1, 2), draws)._replace(flip=True))
     runs = Runs.from_array(masks())

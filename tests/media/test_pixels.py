@@ -101,7 +101,7 @@ def test_a_result_is_not_overwritten_by_the_next_image():
 )
 def test_stopping_below_the_crop_changes_no_pixel(size, side, settings, mode, seed):
     data = encoded(photo(*size).convert(mode), **settings)
-    box = geometry.random_resized_crop(size, (side, side), (0.08, 1), Draws(seed))
+    box = geometry.random_box(*size, (0.08, 1), (-0.29, 0.29), Draws(seed).uniform)
     whole, stopped = (
         image.decode(data, lambda _: geometry.Window(box, (side, side)), checked=checked).pixels
         for checked in (False, True)

@@ -1,4 +1,4 @@
-"""Jobs that are smaller than Ray's start-up run without it, and keep every promise."""
+"""Jobs that would not repay Ray's start-up run without it, and keep every promise."""
 
 import inspect
 import os
@@ -16,6 +16,9 @@ from support.servers import wait_for
 import raydata
 from raydata.cli.arguments import parser
 from raydata.cli.main import main
+from raydata.core import cpus
+from raydata.decoders.decoder import Decoder
+from raydata.pipeline.ray import cluster
 
 SCRIPT = """
 import ctypes, sys, raydata
@@ -33,6 +36,36 @@ def test_a_plain_script_needs_no_ray_and_a_poison_file_is_a_failure(photos, tmp_
     assert subprocess.check_output(words, text=True) == "started\n"
     found = failures(tmp_path / "out")
     assert len(found) == 3 and found["bee/0007.jpg"]["reason"] == "crashed"
+
+
+class StartedRay(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("minutes", "staged", "starts"),
+    [(9, False, False), (11, False, True), (0.2, True, False), (0.3, True, True)],
+)
+def test_ray_starts_for_a_long_job_and_sooner_with_stages(
+    tmp_path, monkeypatch, minutes, staged, starts
+):
+    def session(*_):
+        raise StartedRay
+
+    root = photo_folder(tmp_path / "in", each=2)
+    count = len(list(root.rglob("*.jpg")))
+    monkeypatch.setattr(Decoder, "seconds_per_input", 60 * minutes * cpus.cores() / count)
+    monkeypatch.setattr(cluster, "is_connected", lambda: False)
+    monkeypatch.setattr(cluster, "session", session)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    options = {"size": 16, "stages": [raydata.Stage(lambda batch: {})] if staged else []}
+    if starts:
+        with pytest.raises(StartedRay):
+            raydata.build(raydata.ImageFolder(root), tmp_path / "out", **options)
+    else:
+        assert (
+            raydata.build(raydata.ImageFolder(root), tmp_path / "out", **options)["rows"] == count
+        )
 
 
 def test_workers_0_runs_in_the_calling_process(photos, tmp_path):

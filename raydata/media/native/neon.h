@@ -16,7 +16,7 @@ Interleave interleave_neon;
 Deinterleave deinterleave_neon;
 RgbToGrey rgb_to_grey_neon;
 BlendRows blend_rows_neon;
-ResizeRow resize_row_neon;
+ResizeRows resize_rows_neon;
 
 /* Before a short loop over vectors, which stay in registers only if it is unrolled. */
 #define UNROLL _Pragma("GCC unroll 16")

@@ -68,10 +68,10 @@ static int resize_strip(Renderer *renderer, int y) {
     convert_rows(&renderer->source, strip_bottom(&renderer->rows, y, count));
     for (int i = 0; i < count; i++)
         blend_row(renderer, y + i, renderer->blended + i * channels * renderer->blended_stride);
-    for (int i = 0; !renderer->columns.copies && i < count * channels; i++)
-        renderer->routines->resize_row(renderer->blended + i * renderer->blended_stride,
-                                       &renderer->columns,
-                                       renderer->resized + i * renderer->resized_stride);
+    if (!renderer->columns.copies)
+        renderer->routines->resize_rows(renderer->blended, renderer->blended_stride,
+                                        count * channels, &renderer->columns, renderer->resized,
+                                        renderer->resized_stride);
     return count;
 }
 

@@ -208,7 +208,7 @@ INLINE void resize_row(const uint8_t *row, const Filter *filter, uint8_t *restri
     }
 }
 
-void resize_row_c(const uint8_t *row, const Filter *filter, uint8_t *out) {
+static void resize_row_c(const uint8_t *row, const Filter *filter, uint8_t *out) {
     if (filter->taps <= 2)
         resize_row(row, filter, out, 2);
     else if (filter->taps <= 4)

@@ -51,12 +51,10 @@ bool group_filter(Filter *filter, Buffer *memory);
 /* The weighted sum of `taps` rows. If that is odd, a further row and a zero weight must follow. */
 typedef void BlendRows(const uint8_t *const *rows, const int16_t *weights, int taps, uint8_t *out,
                        int width);
-/* `row` starts at sample `low`, and has `stride` bytes more than the usual padding. */
-typedef void ResizeRow(const uint8_t *row, const Filter *filter, uint8_t *out);
-/* The same for `count` rows. They may lie side by side, with the padding after the last. */
+/* Each of `count` rows starts at sample `low`. They may lie side by side, and the last has the
+ * filter's `stride` bytes more than the usual padding. */
 typedef void ResizeRows(const uint8_t *rows, ptrdiff_t stride, int count, const Filter *filter,
                         uint8_t *out, ptrdiff_t out_stride);
 
 BlendRows blend_rows_c, blend_rows_avx2;
-ResizeRow resize_row_c, resize_row_avx2;
 ResizeRows resize_rows_c, resize_rows_avx2;

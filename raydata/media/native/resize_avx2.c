@@ -110,8 +110,4 @@ AVX2 void resize_rows_avx2(const uint8_t *rows, ptrdiff_t stride, int count, con
     }
 #undef RESIZE
 }
-
-AVX2 void resize_row_avx2(const uint8_t *row, const Filter *filter, uint8_t *out) {
-    resize_rows_avx2(row, 0, 1, filter, out, 0);
-}
 #endif

@@ -76,7 +76,7 @@ static void resize_singly(const uint8_t *row, const Filter *filter, uint8_t *res
     }
 }
 
-void resize_row_neon(const uint8_t *row, const Filter *filter, uint8_t *out) {
+static void resize_row(const uint8_t *row, const Filter *filter, uint8_t *out) {
     if (!filter->groups)
         resize_singly(row, filter, out);
     else if (filter->taps <= 2)
@@ -87,5 +87,11 @@ void resize_row_neon(const uint8_t *row, const Filter *filter, uint8_t *out) {
         resize_groups(row, filter, 3, out);
     else
         resize_groups(row, filter, divide_up(filter->taps, 2), out);
+}
+
+void resize_rows_neon(const uint8_t *rows, ptrdiff_t stride, int count, const Filter *filter,
+                      uint8_t *out, ptrdiff_t out_stride) {
+    for (int y = 0; y < count; y++)
+        resize_row(rows + y * stride, filter, out + y * out_stride);
 }
 #endif

@@ -9,7 +9,7 @@
         .name = label, .decode_mcus = decode_mcus_##plain, .skip_mcus = skip_mcus_##plain,         \
         .idct = {idct_1_c, idct_2_c, idct_4_##vector, idct_8_##vector},                            \
         .upsample_row = upsample_row_##vector, .ycc_to_rgb = ycc_to_rgb_##vector,                  \
-        .blend_rows = blend_rows_##vector, .resize_row = resize_row_##vector,                      \
+        .blend_rows = blend_rows_##vector, .resize_rows = resize_rows_##vector,                    \
         .interleave = interleave_##vector, .deinterleave = deinterleave_##vector,                  \
         .rgb_to_ycc = rgb_to_ycc_##vector, .fdct = fdct_##vector,                                  \
         .write_block = write_block_##plain, .rgb_to_grey = rgb_to_grey_##vector,                   \

@@ -16,7 +16,7 @@ typedef struct {
     UpsampleRow *upsample_row;
     YccToRgb *ycc_to_rgb;
     BlendRows *blend_rows;
-    ResizeRow *resize_row;
+    ResizeRows *resize_rows;
     Interleave *interleave;
     Deinterleave *deinterleave;
     RgbToYcc *rgb_to_ycc;

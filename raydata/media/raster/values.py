@@ -1,6 +1,7 @@
 """These functions work on (height, width, bands) arrays, in which some values may mark no data."""
 
 import math
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -91,7 +92,7 @@ def _in_type(plane: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def levels(values: np.ndarray, low: float, high: float) -> tuple[np.ndarray, bool]:
     """Map `low` to 0 and `high` to 255. Also says whether any value lay outside."""
-    exact = np.float32 if values.itemsize <= 2 else np.float64
+    exact: Any = np.float32 if values.itemsize <= 2 else np.float64
     with np.errstate(over="ignore"):
         scaled = (values.astype(exact) - low) * (255 / (high - low)) + 0.5
     is_clipped = bool(scaled.min() < 0 or scaled.max() >= 256)

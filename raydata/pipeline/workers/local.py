@@ -1,22 +1,19 @@
-"""A job that takes less than Ray's start-up runs without Ray, through the same shard runner."""
+"""A job that would not repay Ray's start-up runs without Ray, through the same shard runner."""
 
 import contextlib
 import math
-import os
 from collections import deque
 from collections.abc import Generator
 from multiprocessing.connection import wait
 from typing import Any
 
+from raydata.core.cpus import cores
 from raydata.pipeline.workers.child import Child, ChildDied, can_fork
-from raydata.pipeline.workers.runner import Progress, ShardWork
+from raydata.pipeline.workers.runner import BuildWork, Progress, ShardWork
 
 _RAY_START_UP_SECONDS = 15
+_LONG_JOB_SECONDS = 40 * _RAY_START_UP_SECONDS
 _WORKER_SECONDS = 0.05  # the least work that is worth another process
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _has_gpu() -> bool:
@@ -25,10 +22,17 @@ def _has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def is_small(work: ShardWork, shards: list[int]) -> bool:
+def repays_ray(work: ShardWork, shards: list[int]) -> bool:
+    """Say whether to start Ray on this machine.
+
+    Its pools size each stage apart and overlap downloads, which soon makes up for its start-up. A
+    plain build is no quicker on it, and gains only a watch on its memory.
+    """
     if any(stage.settings.num_gpus for stage in work.stages):  # only Ray hands out GPUs
-        return False
-    return work.estimated_seconds(shards) < _RAY_START_UP_SECONDS * cores()
+        return True
+    plain = isinstance(work, BuildWork) and not work.stages and work.decoder.shards_at_once == 1
+    least = _LONG_JOB_SECONDS if plain else _RAY_START_UP_SECONDS
+    return work.estimated_seconds(shards) >= least * cores()
 
 
 def in_this_process(work: ShardWork, shards: list[int]) -> Generator[Progress, None, None]:

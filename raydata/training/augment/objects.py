@@ -81,7 +81,7 @@ def _joined(name: str, points: Any, visibility: Any, size: Size | None) -> torch
 def _picture_size(sample: Mapping[str, Any], columns: Columns) -> Size | None:
     """A picture whose channels a transform has put last has no size that can be told."""
     picture = sample.get(first_of(columns, Image) or "")
-    shape = getattr(picture, "shape", ())
+    shape: Any = getattr(picture, "shape", ())
     return None if len(shape) == 3 and shape[2] <= 4 < shape[0] else _size(picture)
 
 

@@ -13,14 +13,13 @@ from raydata.columns import Viewport
 from raydata.columns.planar import planar
 from raydata.core.errors import UsageError
 from raydata.core.options import Options, option, positive_pair
-from raydata.core.records import Row
 from raydata.core.seeds import Draws
 from raydata.media import geometry
-from raydata.media.geometry import Size, Window
+from raydata.media.geometry import Size, Window, random_box
 from raydata.training.augment.buckets import Buckets
 
 Normalize = bool | tuple[float | Sequence[float], float | Sequence[float]]
-Transform = Callable[[Row], Row]
+Transform = Callable[[Any], Any]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -40,7 +39,8 @@ class View(Options):
     interpolation: str = option("bilinear", "of every resize", choices=("bilinear", "bicubic"))
     buckets: bool = option(False, "keep each picture's ratio, at about the area of size")
     bucket_step: int = option(32, "a bucket's sides are multiples of this", low=1)
-    transform: Any = option(None, "a function from sample to sample", object)
+    transform: Any = option(None, "a pipeline, or a function from sample to sample", object)
+    ratio: Any = option(None, "least and most width over height of a random crop", object)
 
     def _validate(self) -> None:
         if self.size is not None:
@@ -53,14 +53,13 @@ class View(Options):
             raise UsageError(f"transform must be a function, not {self.transform!r:.60}.")
         if self.scale is None:
             self._set("scale", (1.0, 1.0) if self.buckets else (0.08, 1.0))
-        try:
-            low, high = map(float, self.scale)
-            if not 0 < low <= high <= 1:
-                raise ValueError
-        except (TypeError, ValueError):
+        if _range("scale", self.scale)[1] > 1 and (self.size is None or self.buckets):
             raise UsageError(
-                f"scale must be (least, most) in (0, 1], not {self.scale!r}."
-            ) from None
+                f"scale must be (least, most) in (0, 1], not {self.scale!r}. A most above 1 is "
+                "large-scale jitter, which needs a size and no buckets."
+            )
+        if self.ratio is not None:
+            self._check_ratio()
         if not isinstance(self.normalize, bool):
             try:
                 mean, std = (np.array(values, np.float32, ndmin=1) for values in self.normalize)
@@ -78,6 +77,19 @@ class View(Options):
             raise UsageError(f"resize and {other} both say how a picture is scaled: give one.")
         if self.size and (self.size[0] > self.resize[0] or self.size[1] > self.resize[1]):
             raise UsageError(f"The size {self.size} does not fit inside resize, {self.resize}.")
+
+    def _check_ratio(self) -> None:
+        self._set("ratio", _range("ratio", self.ratio))
+        if not self.augment or self.resize or self.buckets or self.scale[1] > 1:
+            raise UsageError(
+                "ratio shapes a random resized crop, so it needs augment=True, and no resize, "
+                "buckets or scale above 1."
+            )
+
+    @property
+    def has_window(self) -> bool:
+        """Without a window, pictures keep their stored pixels."""
+        return bool(self.size or self.resize or self.augment)
 
     @property
     def varies(self) -> bool:
@@ -109,9 +121,13 @@ class View(Options):
             return geometry.whole(source)
         size = size or self.size
         draws = self.draws(epoch, key) if self.augment else None
-        if draws and not (self.resize or self.buckets):
+        canvas = None
+        if draws and size and self.scale[1] > 1:
+            box, size, canvas = geometry.scale_jitter(source, size, self.scale, draws)[:3]
+        elif draws and not (self.resize or self.buckets):
             size = size or source
-            box = geometry.random_resized_crop(source, size, self.scale, draws)
+            low, high = self.ratio or (size[0] / size[1] * 3 / 4, size[0] / size[1] * 4 / 3)
+            box = random_box(*source, self.scale, (math.log(low), math.log(high)), draws.uniform)
         elif least := self.resize or size:
             if draws and self.buckets:  # a smaller part, in exactly the bucket's ratio
                 zoom = 1 / math.sqrt(draws.uniform(*self.scale))
@@ -120,7 +136,7 @@ class View(Options):
         else:
             return geometry.whole(source)
         flip = draws is not None and self.flip and draws.coin()
-        return Window(box, size, None, flip, self.interpolation == "bicubic")
+        return Window(box, size, canvas, flip, self.interpolation == "bicubic")
 
     def frames(self, count: int, epoch: int, key: str) -> range:
         length = self.clip_len or count
@@ -131,16 +147,23 @@ class View(Options):
         return range(start, start + length)
 
     @cached_property
-    def _affines(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    def _affines(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
         return {}
 
-    def affine(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return for each channel what a byte is multiplied by, and what is then added."""
-        if channels not in self._affines:
-            self._affines[channels] = self._affine(channels)
-        return self._affines[channels]
+    def affine(self, channels: int, dtype: Any = np.uint8) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each channel what a value is multiplied by, and what is then added. Bytes
+        count from 0 to 1, and other types in their own units."""
+        key = channels, dtype == np.uint8
+        if key not in self._affines:
+            self._affines[key] = self._affine(*key)
+        return self._affines[key]
 
-    def _affine(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    def _affine(self, channels: int, is_bytes: bool) -> tuple[np.ndarray, np.ndarray]:
+        if self.normalize is True and not (is_bytes and channels in (1, 3, 4)):
+            raise UsageError(
+                "normalize=True is for 8-bit photos: give (mean, std), which `raydata inspect` "
+                "prints."
+            )
         if self.normalize is True:  # grey gets the colours' average; alpha stays in [0, 1]
             pair = [
                 (*rgb, alpha)[:channels] if channels > 1 else np.mean(rgb)
@@ -151,8 +174,19 @@ class View(Options):
         mean, std = (np.array(values, np.float32, ndmin=1) for values in pair)
         if {len(mean), len(std)} - {1, channels}:
             raise UsageError(f"normalize has {len(mean)} means for {channels} channels.")
-        return np.broadcast_to(1 / (255 * std), channels), np.broadcast_to(-mean / std, channels)
+        times = 1 / (255 * std if is_bytes else std)
+        return np.broadcast_to(times, channels), np.broadcast_to(-mean / std, channels)
 
     def planar(self, frames: list[np.ndarray]) -> np.ndarray:
         """Stack (H, W, C) frames into one contiguous (C, T, H, W) array, normalised if asked."""
         return planar(frames, self._affine_in_decoding)
+
+
+def _range(name: str, given: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, given)
+        if not 0 < low <= high < math.inf:
+            raise ValueError
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} must be (least, most), both above 0, not {given!r}.") from None
+    return low, high

@@ -43,6 +43,16 @@ def in_data_loader() -> bool:
     )
 
 
+def rank_of_repeating_sampler() -> int:
+    """Return the rank of a fetching DataLoader's sampler, if that deals copies of each index to
+    several ranks, as timm's, DeiT's and torchvision's do. A forked worker still has its parent's
+    stack."""
+    fetching = _caller("torch.utils.data.dataloader", "_BaseDataLoaderIter", _FAR)
+    sampler = getattr(getattr(fetching, "_index_sampler", None), "sampler", None)
+    repeats = hasattr(sampler, "num_repeats") or hasattr(sampler, "repetitions")
+    return getattr(sampler, "rank", 0) if repeats else 0
+
+
 def in_stateful_loader() -> bool:
     """Tell whether torchdata's StatefulDataLoader is the caller."""
     return _called_from("torchdata.stateful_dataloader", _NEAR)

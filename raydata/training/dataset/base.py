@@ -7,7 +7,7 @@ import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +21,16 @@ from raydata.core.records import Row
 from raydata.training.augment.view import View
 from raydata.training.compat.inferred_epoch import InferredEpoch
 from raydata.training.compat.pickles import LoadsOldPickles
+from raydata.training.dataset import copies
 from raydata.training.dataset.collate import collate
 from raydata.training.dataset.notices import first_names
 from raydata.training.epoch import balance
 from raydata.training.epoch.batch_request import BatchRequest, EpochIndex, Indices
+
+if TYPE_CHECKING:
+    from raydata.training.augment.recipe import Recipe
+
+_VIEW_OPTIONS = {field.name for field in dataclasses.fields(View)}
 
 
 class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
@@ -32,7 +38,6 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
     place, and `dataset["cat/1.jpg"]` by its key."""
 
     shard_groups = 1  # an epoch goes through this many, so that each fits the cache
-    runs_python = True  # making a batch holds the GIL, so processes are quicker than threads
 
     def __init__(self, view: View, classes: list[str], varies: bool) -> None:
         self.view, self.classes = view, classes
@@ -40,6 +45,32 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
         self._epoch = 0
         self._weights: dict[str, np.ndarray] = {}
         self._sampler_epoch, self._resumed_epoch = 0, 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _VIEW_OPTIONS:
+            raise AttributeError(
+                f"A dataset's {name} cannot be set: call open_dataset again with {name}=, and give "
+                "the new Loader the old one's state_dict() to go on from there."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def runs_python(self) -> bool:
+        """Making a batch holds the GIL, so processes are quicker than threads."""
+        return True
+
+    def _recipe(self) -> "Recipe | None":
+        return None
+
+    def explain(self) -> str:
+        """Return a line for each step of `transform`: "native", or "python" and why."""
+        if (recipe := self._recipe()) is None:
+            return "There is no transform."
+        lines = recipe.explained()
+        width = max((len(step) for step, verdict in lines if verdict), default=0)
+        table = [f"{step:<{width}}  {verdict}".rstrip() for step, verdict in lines]
+        where = "in worker processes" if self.runs_python else "on threads"
+        return "\n".join([*table, f"Loader makes these batches {where}."])
 
     @property
     def epoch(self) -> int:
@@ -163,8 +194,13 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
             self._check_resumed(first.epoch)
             repeats = [getattr(index, "repeat", 0) for index in indices]
             return BatchRequest(places, first.epoch, repeats, first.streams)
-        epoch = self._inferred_epoch.epoch_for(places) if self._inferred_epoch else self._epoch
-        return BatchRequest(places, epoch)
+        numbers = copies.numbered(places)
+        repeats = copies.apart_from_other_ranks(numbers)
+        if not self._inferred_epoch:
+            return BatchRequest(places, self._epoch, repeats)
+        # A copy that comes again does not begin a pass.
+        firsts = [place for place, number in zip(places, numbers, strict=True) if not number]
+        return BatchRequest(places, self._inferred_epoch.epoch_for(firsts), repeats)
 
     def _check_resumed(self, epoch: int) -> None:
         """On several processes, Accelerate saves a sampler's count of batches but not its epoch."""

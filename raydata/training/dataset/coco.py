@@ -111,7 +111,8 @@ class CocoResults:
                 f"dataset {len(kind.mirrored)}."
             )
         moved = np.concatenate([back.points(points[..., :2]), points[..., 2:]], axis=2)
-        moved[unlabelled := ~points.any(axis=2)] = 0
+        unlabelled = np.asarray(~points.any(axis=2))
+        moved[unlabelled] = 0
         # COCO ignores an object without keypoints only if they lie near its box.
         bare = unlabelled.all(axis=1)
         moved[bare, :, :2] = (xywh[bare, :2] + xywh[bare, 2:] / 2)[:, None]

@@ -16,7 +16,7 @@ from raydata.ray_data.read import read_task
 from raydata.training.augment.view import Normalize, Transform, View
 from raydata.training.compat import call_stack
 from raydata.training.dataset.options import Classes, Filter, Query
-from raydata.training.dataset.samples import SampleReader, warn_of_view
+from raydata.training.dataset.samples import SampleReader, recipe_of, warn_of_view
 from raydata.training.dataset.selection import Paths, Selection
 from raydata.training.dataset.split import Split
 from raydata.training.epoch.batch_request import BatchRequest
@@ -113,6 +113,7 @@ def _read_dataset(path: Paths, *, shuffle: bool, epoch: int, **options: Any) -> 
     view, split, query = View.pick(options), Split.pick(options), Query.pick(options)
     selection = Selection(path, query, split, stored=not view.decode)
     warn_of_view(selection, view)
+    recipe_of(view, selection.columns)  # which refuses a transform that does not fit
     return ShardDatasource(selection, view, epoch, shuffle).dataset()
 
 
@@ -132,6 +133,7 @@ def read_dataset(
     size: int | tuple[int, int] | None = None,
     augment: bool = False,
     scale: tuple[float, float] | None = None,
+    ratio: tuple[float, float] | None = None,
     flip: bool = True,
     normalize: Normalize = False,
     clip_len: int | None = None,

@@ -48,6 +48,7 @@ def open_dataset(
     size: int | tuple[int, int] | None = None,
     augment: bool = False,
     scale: tuple[float, float] | None = None,
+    ratio: tuple[float, float] | None = None,
     flip: bool = True,
     normalize: Normalize = False,
     clip_len: int | None = None,
@@ -80,7 +81,10 @@ def open_dataset(
         size: N or (width, height) of a centre crop, or with `augment` of a random one.
         augment: A random resized crop, a flip, and a random start in a clip.
         scale: The least and the most of the area that a random crop takes. By default
-            (0.08, 1), and with `buckets` (1, 1).
+            (0.08, 1), and with `buckets` (1, 1). A most above 1 is large-scale jitter: the picture
+            is scaled to fit `size` times a factor in this range, then cropped or padded to it.
+        ratio: The least and the most width over height of a random crop. By default 3/4 and 4/3
+            of that of `size`.
         flip: Whether `augment` mirrors half of the samples.
         normalize: Gives float32: True for ImageNet's statistics, or `(mean, std)`.
         clip_len: The frames to take from a clip; by default all.
@@ -92,8 +96,9 @@ def open_dataset(
         buckets: Keep each picture's ratio, at about the area of `size`. `Loader` then makes
             batches of one shape.
         bucket_step: The sides of a bucket are multiples of this.
-        transform: From a sample's dict to another, after the crop and before `normalize`. Its
-            random numbers are seeded by the sample and the epoch.
+        transform: A pipeline of torchvision's or timm's, a `Views`, or a function of a picture or
+            of a sample's dict. It runs after `size` and `augment`, and before `normalize`. Its
+            random numbers depend on the sample and the epoch. `explain()` says what runs natively.
         classes: Renumbers `label` and `box_labels` by name, to their places in this list, such as
             `train.classes`. It may also be the path of a dataset, or of a file of names.
         frame_step, fps, short, folder_fps: As in `raydata videos`, for a `VideoFolder` only.

@@ -1,19 +1,21 @@
 """The reader makes samples of NumPy arrays from index rows, in any process or Ray task."""
 
+import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from raydata.columns import Columns, ColumnType, Viewport, first_of
+from raydata.columns import Columns, ColumnType, Viewport, first_of, objects
 from raydata.columns.base import Allocate
 from raydata.columns.boxes import Boxes
 from raydata.columns.conventions import KEY
-from raydata.core import seeds, storage
+from raydata.core import storage
 from raydata.core.errors import BadInput, DamagedError
 from raydata.core.records import Row
 from raydata.store.reader import SHARD, BlobReader
@@ -22,6 +24,12 @@ from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.dataset.small_values import SmallValues
 from raydata.training.epoch.batch_request import BatchRequest
+
+if TYPE_CHECKING:
+    from raydata.training.augment.recipe import Recipe
+
+# Samples that share one array. The allocator reuses one this small, and maps a large one afresh.
+_AT_ONCE = 16
 
 
 class TypedSample(Row):
@@ -55,16 +63,22 @@ def warn_of_view(selection: Selection, view: View) -> None:
             )
 
 
-def with_transform(
-    samples: list[Row], keys: list[str], epoch: int, columns: Columns, view: View
-) -> list[Row]:
+def recipe_of(view: View, columns: Columns) -> "Recipe | None":
     if view.transform is None:
-        return samples
+        return None
     # Without a transform, Ray tasks need not import torch.
+    from raydata.training.augment.recipe import Recipe
+
+    return Recipe(view, columns)
+
+
+def finished(samples: list[Row], keys: list[str], epoch: int, recipe: "Recipe | None") -> list[Row]:
+    """Run the steps that a recipe leaves to Python."""
+    if recipe is None or not recipe.has_rest:
+        return samples
     from raydata.training.augment.transform import transformed
 
-    own_seeds = [seeds.hashed("transform", view.seed, epoch, key) for key in keys]
-    return transformed(samples, own_seeds, columns, view)
+    return transformed(samples, keys, epoch, recipe)
 
 
 @dataclass(frozen=True)
@@ -122,17 +136,70 @@ class SampleReader:
 
     def samples(self, index_rows: pa.Table, request: BatchRequest) -> list[Row]:
         rows = self.stored_rows(index_rows, request.streams)
-        samples = self._samples(rows, self._viewports(rows, request), self.columns)
-        keys = request.seed_keys([row[KEY] for row in rows])
-        return with_transform(samples, keys, request.epoch, self.columns, self.view)
+        return self._with_recipe(rows, request, recipe_of(self.view, self.columns))
+
+    def _with_recipe(
+        self, rows: list[Row], request: BatchRequest, recipe: "Recipe | None"
+    ) -> list[Row]:
+        keys, viewports = (
+            request.seed_keys([row[KEY] for row in rows]),
+            self._viewports(rows, request),
+        )
+        if recipe is None or not recipe.is_compiled:
+            return finished(
+                self._samples(rows, viewports, self.columns), keys, request.epoch, recipe
+            )
+        samples = []
+        for start in range(0, len(rows), _AT_ONCE):
+            some = slice(start, start + _AT_ONCE)
+            made = self._compiled(
+                recipe, rows[some], keys[some], viewports[some], request, np.empty
+            )
+            samples += [{n: made[n][at] for n in made} for at in range(len(rows[some]))]
+        return finished(samples, keys, request.epoch, recipe)
+
+    def _compiled(
+        self,
+        recipe: "Recipe",
+        rows: list[Row],
+        keys: list[str],
+        viewports: list[Viewport],
+        request: BatchRequest,
+        allocate: Allocate,
+    ) -> Row:
+        """Return the columns of these rows after the recipe's native steps."""
+        from raydata.training.augment import stored
+
+        main = recipe.picture or ""
+        types = [reader.spec.columns[main] for reader in self.readers]
+        given = list(zip([types[row[DATASET]] for row in rows], rows, keys, viewports, strict=True))
+        try:
+            made, operations = stored.rendered(recipe, given, request.epoch, allocate)
+        except BadInput:
+            for each in given:
+                with self._naming(each[1]):
+                    stored.rendered(recipe, [each], request.epoch, np.empty)
+            raise
+        if recipe.followers:
+            viewports = list(map(stored.followed, viewports, operations))
+        rest = {n: kind for n, kind in self.columns.items() if n != main and n not in made}
+        samples = self._samples(rows, viewports, rest)
+        for sample, own in zip(samples, operations, strict=True) if recipe.followers else ():
+            stored.move_maps(sample, recipe, own)
+        names = [each for n in self.columns for each in (recipe.outputs if n == main else [n])]
+        return {n: [sample[n] for sample in samples] if n in rest else made[n] for n in names}
 
     def batch(self, index_rows: pa.Table, request: BatchRequest, allocate: Allocate) -> Row:
         """Return the samples as columns: a list each, or one array where the type can fill one."""
-        if self.view.transform is not None:
-            samples = self.samples(index_rows, request)
-            return {name: [sample[name] for sample in samples] for name in samples[0]}
         rows = self.stored_rows(index_rows, request.streams)
+        recipe = recipe_of(self.view, self.columns)
+        if recipe is not None and recipe.has_rest:
+            samples = self._with_recipe(rows, request, recipe)
+            return {name: [sample[name] for sample in samples] for name in samples[0]}
         viewports = self._viewports(rows, request)
+        if recipe is not None:
+            keys = request.seed_keys([row[KEY] for row in rows])
+            return self._compiled(recipe, rows, keys, viewports, request, allocate)
         made: Row = {}
         for name in self.columns if self.view.decode else ():
             made |= self._whole_column(name, rows, viewports, allocate) or {}
@@ -159,9 +226,15 @@ class SampleReader:
         samples = self.small.samples(rows, columns)
         for number, reader in enumerate(self.readers):
             own = [at for at, row in enumerate(rows) if row[DATASET] == number]
+            per_object = {name: reader.spec.columns[name] for name in objects.per_object(columns)}
+            for at in own if per_object else ():
+                with self._naming(rows[at]):
+                    samples[at] |= objects.for_sample(rows[at], per_object, viewports[at])
             for name in reader.spec.blobs:
                 kind = reader.spec.columns[name]
-                if name not in columns or (kind.is_encoded and not self.view.decode):
+                if name not in columns or isinstance(kind, objects.Shapes):
+                    continue
+                if kind.is_encoded and not self.view.decode:
                     continue
                 by_size: dict[Any, list[int]] = {}
                 for at in own:
@@ -186,12 +259,22 @@ class SampleReader:
     def _decoded(
         self, reader: BlobReader, name: str, rows: list[Row], viewports: list[Viewport]
     ) -> list[Row]:
+        kind = reader.spec.columns[name]
         try:
-            return self.cells(name, reader.spec.columns[name], rows, viewports)
+            return self.cells(name, kind, rows, viewports)
+        except BadInput:
+            for row, viewport in zip(rows, viewports, strict=True):
+                with self._naming(row):
+                    self.cells(name, kind, [row], [viewport])
+            raise
+
+    @contextlib.contextmanager
+    def _naming(self, row: Row) -> Iterator[None]:
+        """Say which row is at fault, if one cannot be decoded."""
+        try:
+            yield
         except BadInput as error:
-            if len(rows) > 1:  # to name the one that is at fault
-                for row, viewport in zip(rows, viewports, strict=True):
-                    self._decoded(reader, name, [row], [viewport])
+            uri = self.readers[row[DATASET]].folder.uri
             raise DamagedError(
-                f"Cannot decode {rows[0][KEY]} ({error}): run `raydata verify {reader.folder.uri}`."
+                f"Cannot decode {row[KEY]} ({error}): run `raydata verify {uri}`."
             ) from error

@@ -1,6 +1,7 @@
 """A `ShardDataset` reads the selected rows of finished datasets, and needs no Ray."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,12 @@ from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.collate import collate_columns
 from raydata.training.dataset.notices import first_names
 from raydata.training.dataset.row_preview import RowPreviewer, are_strips, contact_sheet, spread
-from raydata.training.dataset.samples import SampleReader, TypedSample
+from raydata.training.dataset.samples import SampleReader, TypedSample, recipe_of
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.epoch.batch_request import BatchRequest
+
+if TYPE_CHECKING:
+    from raydata.training.augment.recipe import Recipe
 
 _PREVIEWS = 24  # in a notebook
 
@@ -30,7 +34,6 @@ class ShardDataset(EpochDataset):
     ) -> None:
         self.selection, self.shard_groups = selection, selection.shards.group_count
         self.reader = reader.of(selection, view)
-        self.runs_python = view.transform is not None
         # `collate` could not tell from their names how to batch these columns.
         self._types_for_collate: Columns = {
             name: kind
@@ -38,9 +41,17 @@ class ShardDataset(EpochDataset):
             if kind.batching not in (usual_type(name).batching, Batching.STACK_OR_LIST)
         }
         super().__init__(view, selection.classes, view.varies or selection.varies)
+        self._recipe()  # which refuses a transform that does not fit
 
     def __len__(self) -> int:
         return len(self.selection)
+
+    def _recipe(self) -> "Recipe | None":
+        return recipe_of(self.view, self.selection.columns)
+
+    @property
+    def runs_python(self) -> bool:
+        return (recipe := self._recipe()) is not None and recipe.runs_python
 
     def groups(self, epoch: int, count: int) -> np.ndarray:
         return self.selection.groups(self.view.seed, epoch, count)

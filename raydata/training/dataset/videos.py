@@ -1,6 +1,7 @@
 """`VideoFiles` trains straight from video files, with no shards."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -23,10 +24,13 @@ from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.classes import check_listed, holds_classes, numbering
 from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.options import FrameSampling, Query
-from raydata.training.dataset.samples import with_transform
+from raydata.training.dataset.samples import finished, recipe_of
 from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
 from raydata.training.dataset.video_fallback import VideoFallback
 from raydata.training.epoch.batch_request import BatchRequest
+
+if TYPE_CHECKING:
+    from raydata.training.augment.recipe import Recipe
 
 
 class VideoFiles(EpochDataset):
@@ -59,6 +63,7 @@ class VideoFiles(EpochDataset):
         self._decoder = ClipDecoder(options, source.paths)
         self._fallback = VideoFallback(len(table))
         super().__init__(view, classes, view.varies)
+        self._recipe()  # which refuses a transform that does not fit
 
     def __len__(self) -> int:
         return len(self._table)
@@ -84,7 +89,17 @@ class VideoFiles(EpochDataset):
             for at in request.indices()
         ]
         keys = request.seed_keys([key(place) for place in request.places])
-        return with_transform(samples, keys, request.epoch, {"clip": Clip()}, self.view)
+        recipe = self._recipe()
+        if recipe is not None and recipe.is_compiled:
+            samples = [
+                _rendered(recipe, sample, key, request.epoch)
+                for sample, key in zip(samples, keys, strict=True)
+            ]
+        return finished(samples, keys, request.epoch, recipe)
+
+    def _recipe(self) -> "Recipe | None":
+        types = {"key": Key(), "clip": Clip(), "timestamps": Value(pa.float64()), **self._carried}
+        return recipe_of(self.view, {name: types[name] for name in self._columns})
 
     def _sample(self, reference: Reference, epoch: int, key: str) -> Row:
         view, decoder = self.view, self._decoder
@@ -110,3 +125,13 @@ class VideoFiles(EpochDataset):
             "label": self._label.for_sample(reference.values["label"]),
         }
         return {name: sample[name] for name in self._columns}
+
+
+def _rendered(recipe: "Recipe", sample: Row, key: str, epoch: int) -> Row:
+    """Run a recipe's native steps on a sample's clip."""
+    from raydata.training.augment.rendering import Renderer
+
+    renderer, frames = Renderer(recipe, epoch, 1, np.empty), sample["clip"].transpose(1, 2, 3, 0)
+    renderer.add(key, list(frames), (frames.shape[2], frames.shape[1]), None)
+    made = {name: values[0] for name, values in renderer.finish().items()}
+    return {name: value for name, value in sample.items() if name != "clip" or name in made} | made

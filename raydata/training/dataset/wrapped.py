@@ -1,11 +1,15 @@
 """Samplers and `Loader` also take a Subset, a ConcatDataset or a program's own Dataset."""
 
+import functools
 from typing import Any
+
+import numpy as np
 
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
 from raydata.training.augment.view import View
 from raydata.training.compat.object_search import wrapped_datasets
+from raydata.training.dataset import copies
 from raydata.training.dataset.base import EpochDataset
 from raydata.training.epoch.batch_request import BatchRequest, Indices
 
@@ -35,9 +39,29 @@ class WrappedDataset(EpochDataset):
         return request.places
 
     def samples(self, request: BatchRequest) -> list[Row]:
+        places = request.places
+        repeats = np.array(request.repeats or [0] * len(places))
+        if self._copies is not None:
+            repeats = repeats * self._most_copies + self._copies[places]
+        samples: dict[int, Row] = {}
+        for repeat in np.unique(repeats).tolist():
+            own = np.flatnonzero(repeats == repeat).tolist()
+            with copies.repeating(repeat):
+                samples.update(zip(own, self._fetched([places[at] for at in own]), strict=True))
+        return [samples[at] for at in range(len(places))]
+
+    def _fetched(self, places: list[int]) -> list[Row]:
         if batched := getattr(self.outer, "__getitems__", None):
-            return batched(request.places)
-        return [self.outer[place] for place in request.places]
+            return batched(places)
+        return [self.outer[place] for place in places]
+
+    @functools.cached_property
+    def _copies(self) -> np.ndarray | None:
+        return copies.within(self.outer)
+
+    @functools.cached_property
+    def _most_copies(self) -> int:
+        return 1 if self._copies is None else int(self._copies.max()) + 1
 
 
 def as_epoch_dataset(dataset: Any) -> EpochDataset:

@@ -33,7 +33,7 @@ class Padding:
 
     @classmethod
     def of(cls, pad: Any, sources: Sequence[ShardDataset]) -> Self:
-        if not isinstance(pad, numbers.Integral) or not 1 <= pad <= _LARGEST:
+        if not isinstance(pad, numbers.Integral) or not 1 <= int(pad) <= _LARGEST:
             raise UsageError(f"pad must be a whole number from 1 to {_LARGEST}, not {pad!r}.")
         masked = [data.selection for data in sources if first_of(data.selection.columns, Mask)]
         jobs = [reader.folder.finished().job for each in masked for reader in each.readers]

@@ -7,7 +7,7 @@ void init_steps(void) {
     init_noise();
 }
 
-static const Loops *loops_for(const Routines *routines) {
+const Loops *loops_for(const Routines *routines) {
 #ifdef HAVE_AVX2
     if (routines != &PORTABLE_ROUTINES)
         return &AVX2_LOOPS;
@@ -64,25 +64,15 @@ static bool run_step(Canvas *canvas, const Step *step) {
     return true;
 }
 
-/* For floats, the tables become part of the levels. */
 static void write_planes(Canvas *canvas, Picture out) {
     const Planes *planes = &canvas->planes;
-    float levels[3 * 256];
-    if (out.levels && canvas->has_tables) {
-        for (int c = 0; c < out.channels; c++) {
-            const uint8_t *table = canvas->tables[planes->channels == 3 ? c : 0];
-            for (int level = 0; level < 256; level++)
-                levels[256 * c + level] = out.levels[256 * c + table[level]];
-        }
-        out.levels = levels;
-    } else {
-        apply_tables(canvas);
-    }
+    apply_tables(canvas);
     Output output = {.routines = canvas->workspace->routines,
                      .picture = &out,
                      .width = out.width,
                      .height = out.height,
                      .channels = planes->channels};
+    find_ramps(&output);
     for (int y = 0; y < out.height; y++) {
         const uint8_t *rows[3] = {row_at(planes, 0, y), row_at(planes, 1, y), row_at(planes, 2, y)};
         write_row(&output, y, rows);
@@ -131,12 +121,6 @@ static bool take_window(Canvas *canvas, const Planes *part, int left, int top, W
         window.axes[i].stop -= i ? top : left;
         window.axes[i].available = i ? from.height : from.width;
     }
-    if (window.axes[1].reversed) { /* as the decoder does it, so that both give the same bytes */
-        window.axes[1].reversed = false;
-        canvas->planes.channels = from.channels;
-        return resize_planes(canvas, from, window.axes[0], window.axes[1]) &&
-               flip(canvas, &(Step){.mode = 1});
-    }
     canvas->planes.channels = from.channels;
     return resize_planes(canvas, from, window.axes[0], window.axes[1]);
 }
@@ -157,20 +141,6 @@ static Region joint_region(const Window *windows, int count) {
                        max(all.bottom, one.bottom)};
     }
     return all;
-}
-
-static bool reserve_part(Canvas *canvas, const Sample *sample, Region region, Planes *part) {
-    Shape shape = {region.right - region.left, region.bottom - region.top, sample->channels};
-    return reserve_planes(canvas, BUFFER_STEP_SOURCE, shape, part);
-}
-
-static Result views_of_part(Canvas *canvas, const Sample *sample, const Window *windows,
-                            Region region, const Planes *part) {
-    for (int i = 0; i < sample->view_count; i++)
-        if (!take_window(canvas, part, region.left, region.top, windows[i]) ||
-            !finish_view(canvas, &sample->views[i], &windows[i]))
-            return OUT_OF_MEMORY;
-    return AUGMENTED;
 }
 
 static void read_row(const Canvas *canvas, const Picture *pixels, const uint8_t *first,
@@ -195,7 +165,8 @@ static Result augment_pixels(Canvas *canvas, const Sample *sample, const Window 
     const Picture *pixels = &sample->pixels;
     Region region = joint_region(windows, sample->view_count);
     Planes part;
-    if (!reserve_part(canvas, sample, region, &part))
+    Shape shape = {region.right - region.left, region.bottom - region.top, sample->channels};
+    if (!reserve_planes(canvas, BUFFER_STEP_SOURCE, shape, &part))
         return OUT_OF_MEMORY;
     const uint8_t *first =
         pixels->data + region.top * pixels->row_stride + region.left * pixels->pixel_stride;
@@ -206,47 +177,15 @@ static Result augment_pixels(Canvas *canvas, const Sample *sample, const Window 
         canvas->planes.channels = 3;
         make_grey(canvas, &(Step){.flavour = PILLOW, .mode = 1});
     }
-    return views_of_part(canvas, sample, windows, region, &part);
-}
-
-static double area_of(Region region) {
-    return (double)(region.right - region.left) * (region.bottom - region.top);
-}
-
-/* Where windows overlap much, it is quicker to convert their colours once, if that stays in the
- * cache. */
-static bool shares_pixels(const Window *windows, int count, Region all) {
-    double area = 0;
-    for (int i = 0; i < count; i++)
-        area += area_of(region_of(&windows[i]));
-    return area > 1.2 * area_of(all) && area_of(all) <= 1 << 20;
-}
-
-static Result augment_shared(Canvas *canvas, const Sample *sample, const Window *windows,
-                             Region region) {
-    Planes part;
-    if (!reserve_part(canvas, sample, region, &part))
-        return OUT_OF_MEMORY;
-    Window all = {.axes = {{.start = region.left,
-                            .stop = region.right,
-                            .available = windows->axes[0].available,
-                            .count = part.width},
-                           {.start = region.top,
-                            .stop = region.bottom,
-                            .available = windows->axes[1].available,
-                            .count = part.height}}};
-    Job job = job_for(sample, &all);
-    Picture picture = picture_of(&part);
-    if (!render(canvas->workspace, &job, &picture))
-        return FILE_DECLINED;
-    return views_of_part(canvas, sample, windows, region, &part);
+    for (int i = 0; i < sample->view_count; i++)
+        if (!take_window(canvas, &part, region.left, region.top, windows[i]) ||
+            !finish_view(canvas, &sample->views[i], &windows[i]))
+            return OUT_OF_MEMORY;
+    return AUGMENTED;
 }
 
 static Result augment_file(Canvas *canvas, const Sample *sample, const Window *windows, Job *jobs) {
     int count = sample->view_count;
-    Region region = joint_region(windows, count);
-    if (shares_pixels(windows, count, region))
-        return augment_shared(canvas, sample, windows, region);
     Decoded decoded;
     for (int i = 0; i < count; i++)
         jobs[i] = job_for(sample, &windows[i]);

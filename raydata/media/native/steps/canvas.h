@@ -26,6 +26,9 @@ typedef struct {
     uint8_t tables[3][256];
 } Canvas;
 
+/* The loops for the same CPU as `routines`. */
+const Loops *loops_for(const Routines *routines);
+
 INLINE size_t plane_size(const Planes *planes) {
     return (size_t)planes->stride * planes->height;
 }

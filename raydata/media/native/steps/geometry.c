@@ -1,6 +1,9 @@
 /* The steps that move pixels along rows and columns. */
 #include "canvas.h"
 
+/* So many rows are blended before their columns are resized. */
+#define STRIP_ROWS 16
+
 /* `from` may be any part of other planes. */
 bool resize_planes(Canvas *canvas, Planes from, Axis columns, Axis rows) {
     const Routines *routines = canvas->workspace->routines;
@@ -11,23 +14,30 @@ bool resize_planes(Canvas *canvas, Planes from, Axis columns, Axis rows) {
         !build_filter(&down, rows, &buffers[BUFFER_ROW_FILTER]))
         return false;
     int width = across.high - across.low;
-    size_t row_size = round_up(width + across.stride, 64) + ROW_PADDING;
-    uint8_t *blended = reserve_padded(canvas, BUFFER_STEP_SCRATCH,
-                                      3 * row_size + (down.taps + 1) * sizeof(uint8_t *));
-    if (!blended || !renew_planes(canvas, columns.count, rows.count))
+    size_t stride = round_up(width, 32),
+           size = STRIP_ROWS * stride + round_up(across.stride, 64) + ROW_PADDING;
+    uint8_t *strip =
+        reserve_padded(canvas, BUFFER_STEP_SCRATCH, size + (down.taps + 1) * sizeof(uint8_t *));
+    if (!strip || !renew_planes(canvas, columns.count, rows.count))
         return false;
-    const uint8_t **taps = (const uint8_t **)(blended + 3 * row_size);
-    for (int y = 0; y < rows.count; y++) {
-        int used = down.used[y];
-        for (int c = 0; c < from.channels; c++) {
-            for (int tap = 0; tap < used; tap++)
-                taps[tap] = row_at(&from, c, down.low + down.first[y] + tap) + across.low;
-            taps[used] = taps[0];
-            routines->blend_rows(taps, down.weights + (size_t)y * down.stride, used,
-                                 blended + c * row_size, width);
+    const uint8_t **taps = (const uint8_t **)(strip + size);
+    const Planes *to = &canvas->planes;
+    for (int c = 0; c < from.channels; c++) {
+        for (int y = 0; y < rows.count; y++) {
+            int used = down.used[y], line = y % STRIP_ROWS;
+            uint8_t *blended = across.copies ? row_at(to, c, y) : strip + line * stride;
+            for (int tap = 0; tap <= used; tap++)
+                taps[tap] =
+                    row_at(&from, c, down.low + down.first[y] + min(tap, used - 1)) + across.low;
+            if (used == 1)
+                memcpy(blended, taps[0], width);
+            else
+                routines->blend_rows(taps, down.weights + (size_t)y * down.stride, used, blended,
+                                     width);
+            if (!across.copies && (line == STRIP_ROWS - 1 || y == rows.count - 1))
+                routines->resize_rows(strip, stride, line + 1, &across, row_at(to, c, y - line),
+                                      to->stride);
         }
-        for (int c = 0; c < from.channels; c++)
-            routines->resize_row(blended + c * row_size, &across, row_at(&canvas->planes, c, y));
     }
     return true;
 }

@@ -40,8 +40,7 @@ static bool check_pad(const Step *step, Shape *shape) {
                     (int64_t)shape->height + n[1] + n[3]);
 }
 
-/* Leaves in `shape` what the step makes of it. */
-static bool check_step(const Step *step, Shape *shape) {
+bool check_step(const Step *step, Shape *shape) {
     const int32_t *n = step->n;
     const double *v = step->v;
     switch (step->kind) {

@@ -50,6 +50,9 @@ typedef struct {
     int width, height, channels;
 } Shape;
 
+/* Whether one step can run on `shape`, which becomes what the step makes of it. */
+bool check_step(const Step *step, Shape *shape);
+
 /* Whether the steps can run on a picture of `shape`, and fill `out`. Nothing else checks them. */
 bool check_program(const Step *steps, size_t count, Shape shape, const Picture *out);
 

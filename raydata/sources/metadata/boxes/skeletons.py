@@ -91,7 +91,7 @@ def _keypoints(
         text = "no keypoints are named left and right, so a flip swaps none"
         remedy = "flip_idx, in the YAML or the category, gives each one's mirror image"
         ledger.add("keypoints_unpaired", text, remedy=remedy)
-    return Keypoints.named(names, mirrored, skeleton)
+    return Keypoints.named(names, mirrored or (), skeleton)
 
 
 def _check_count(count: int) -> None:
