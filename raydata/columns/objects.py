@@ -149,7 +149,7 @@ def checked(result: Row, given: Row, columns: Columns, size: Size | None) -> Row
     ]
     counts = {name: count for name, count in counts.items() if name not in left_alone}
     if len(set(counts.values())) > 1:
-        first, *others = counts
+        first, *others = sorted(counts, key=lambda name: name != "boxes")
         wrong = [name for name in others if counts[name] != counts[first]]
         raise UsageError(
             f"The transform must give as many {' and '.join(wrong)} as {first}, not "

@@ -9,6 +9,7 @@ import raydata
 from raydata.cli.arguments import parser
 from raydata.core.errors import flag
 from raydata.core.options import Clips, Download, Options, Pixels, Run, Screening, Text, option
+from raydata.core.raster_options import Rasters
 from raydata.curation.annotate.options import AnnotateOptions
 from raydata.curation.dedup.options import DedupOptions
 from raydata.curation.export.options import RowFilter
@@ -26,7 +27,7 @@ def defaults(*groups, only=None, without=""):
     return {name: found[name] for name in names}
 
 
-BUILDING = Pixels, Layout, Run, Text, Masks, Clips, Download, Screening
+BUILDING = Pixels, Rasters, Layout, Run, Text, Masks, Clips, Download, Screening
 ORDER, ON_RAY = (
     defaults(Layout, only="limit shuffle"),
     defaults(Run, only="workers address verbose"),
@@ -61,8 +62,8 @@ CALLS = {
     ),
 }
 COMMANDS = {
-    "images": (ImageOptions, Pixels, Text, Layout, Run),
-    "pairs": (PairOptions, Pixels, Masks, Layout, Run),
+    "images": (ImageOptions, Pixels, Rasters, Text, Layout, Run),
+    "pairs": (PairOptions, Pixels, Rasters, Masks, Layout, Run),
     "videos": (VideoOptions, Clips, Pixels, Text, Layout, Run),
     "urls": (UrlOptions, Download, Screening, Text, Pixels, Clips, Layout, Run),
     "annotate": (AnnotateOptions,),

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from raydata.media import steps
+
 ERRORS = (TypeError, ValueError, OverflowError, BufferError, MemoryError)
 NUMBERS = (0, 1, -1, 2, 3, 4, 101, 65500, 65501, 2**31 - 1, 2**31, -(2**31), 2**63 - 1, 2**64)
 FLOATS = (0.5, -0.5, 1e-300, 1e300, float("inf"), float("nan"))
@@ -45,6 +47,11 @@ def valid_calls() -> Iterator[Call]:
     yield "encode", (pixels, 90)
     yield "sums", (pixels[0, ..., 0].copy(), (20, 30), np.zeros((4, 5), np.int64), (4, 5))
     yield "select", (False,)
+    program = steps.resize((12, 10), (1, 2, 25, 18)) + steps.blur((3, 3), (1, 1)) + steps.EQUALISE
+    views = [(program, np.zeros((10, 12, 3), np.uint8), b"")]
+    program += steps.erase_floats((1, 1, 5, 5), (0, 0, 0), (1, 1, 1))
+    views += [(program, np.zeros((3, 10, 12), np.float32).transpose(1, 2, 0), levels)]
+    yield "augment", ((((file, (False, True, False), True), views), (pixels[1], views)), 3)
 
 
 def misaligned(array: np.ndarray) -> np.ndarray:

@@ -107,7 +107,8 @@ static void check_resize(void) {
     randomise(in, sizeof in);
     int available = 1 + below(WIDTH), width = 1 + below(WIDTH);
     double start = below(8 * available) / 8.0;
-    Axis axis = {start, available, available, 1 + below(1 << below(9)), below(2), below(2)};
+    Axis axis = {start,    available, available, 1 + below(1 << below(9)),
+                 below(2), below(2),  below(2)};
     Filter filter;
     if (!build_filter(&filter, axis, &memory[0]) || !group_filter(&filter, &memory[1]))
         exit(1);

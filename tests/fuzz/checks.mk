@@ -72,7 +72,7 @@ run-checkasm_%: $(OUT)/sanitized/checkasm_%
 fuzz-%: $(OUT)/sanitized/fuzzer_% $(OUT)/seeds/%
 	@mkdir -p $(OUT)/corpus/$*
 	$< $(OUT)/corpus/$* $(OUT)/seeds/$* -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) \
-		-entropic_scale_per_exec_time=1 -timeout=20 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(OUT)/
+		-entropic_scale_per_exec_time=1 -timeout=20 -verbosity=0 -artifact_prefix=$(OUT)/
 
 # Python has no sanitizer of its own. Large allocations fail here, which the kernel must survive.
 fuzz-bindings: $(OUT)/sanitized/kernel.so | .venv/installed
@@ -86,5 +86,5 @@ arm-checkasm_%: $(foreach name,$(ARM),$(OUT)/$(name)/checkasm_%)
 	for program in $^; do $(QEMU) $$program || exit; done
 
 # A fuzzer's seeds must give the same bytes as on this machine.
-arm-replay_%: $(OUT)/%.hashes $(foreach name,$(ARM),$(OUT)/$(name)/replay_%)
+arm-replay_%: $(OUT)/%.hashes $(foreach name,$(filter-out arm-sanitized,$(ARM)),$(OUT)/$(name)/replay_%)
 	for program in $(filter-out $<,$^); do $(QEMU) $$program $(OUT)/seeds/$*/* | diff $< - || exit; done

@@ -64,7 +64,7 @@ def build(source, out, **options):
 def run(capsys, *words, status=0):
     """What a command prints. A build runs in this process."""
     capsys.readouterr()
-    quick = ["--workers", "0"] if "--out" in words and words[0] != "report" else []
+    quick = ["--workers", "0"] if "--out" in words and words[0] not in ("report", "export") else []
     code = main([*map(str, words), *quick])
     printed = capsys.readouterr()
     assert code == status, printed

@@ -181,6 +181,5 @@ def _files(kind: Picture, stored: bytes, row: Row) -> Iterator[tuple[str, bytes]
         for number, frame in enumerate(frames):
             yield f"/{number:05d}.{image.extension(frame)}", frame
         return
-    if kind.raw:
-        stored = dataclasses.replace(kind, raw=False).store(kind.load(stored, row))
+    stored = kind.as_file(stored, row)
     yield f".{kind.extension(stored)}", stored

@@ -240,14 +240,20 @@ static PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *py_sums(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer luma, cells;
+    PyObject *array, *result = NULL;
     int width, height, rows, columns;
-    if (!PyArg_ParseTuple(arguments, "y*(ii)w*(ii)", &luma, &height, &width, &cells, &rows,
+    if (!PyArg_ParseTuple(arguments, "y*(ii)O(ii)", &luma, &height, &width, &array, &rows,
                           &columns))
         return NULL;
-    PyObject *result = NULL;
-    if (rows < 1 || rows > height || columns < 1 || columns > width ||
-        luma.len != (int64_t)width * height ||
-        cells.len / (Py_ssize_t)sizeof(int64_t) != (int64_t)rows * columns) {
+    if (PyObject_GetBuffer(array, &cells, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | PyBUF_WRITABLE) < 0) {
+        PyBuffer_Release(&luma);
+        return NULL;
+    }
+    if (cells.itemsize != sizeof(int64_t) || !cells.format || !strchr("lq", cells.format[0])) {
+        PyErr_SetString(PyExc_ValueError, "the cells must be int64");
+    } else if (rows < 1 || rows > height || columns < 1 || columns > width ||
+               luma.len != (int64_t)width * height ||
+               cells.len / (Py_ssize_t)sizeof(int64_t) != (int64_t)rows * columns) {
         PyErr_SetString(PyExc_ValueError, "the arrays do not have those shapes");
     } else {
         Sums sums;

@@ -13,10 +13,12 @@ from raydata.columns.objects import Shapes
 from raydata.columns.targets import Depth, TargetImage
 from raydata.core.errors import UsageError
 from raydata.media import kernel, steps
+from raydata.media.geometry import Size, Warp
 from raydata.media.pixels import CHANNELS
 from raydata.training.augment import libraries
+from raydata.training.augment.native import following
 from raydata.training.augment.native.compiler import compiled
-from raydata.training.augment.native.program import Draw, Format, Unsupported
+from raydata.training.augment.native.program import Draw, Format, Program, Unsupported, in_turn
 from raydata.training.augment.tensors import normalised_twice
 from raydata.training.augment.view import View
 from raydata.training.augment.views import Views
@@ -112,6 +114,23 @@ class Recipe:
             raise normalised_twice("transform gives floats")
         format.flavour = steps.FLOAT
         format.times, format.plus = self.view.affine(format.channels)
+
+    def fixed_warps(self, size: Size) -> list[Warp] | None:
+        """Return where the steps take the points of a picture, or None if chance or Python has a
+        say in that."""
+        if self.has_views:
+            return None
+        (chain,) = self.outputs[self.picture or ""]
+        if any(libraries.moves_pixels(step) or not libraries.is_stock(step) for step in chain.rest):
+            return None
+        draws: list[float] = []
+
+        def noted() -> float:
+            draws.append(0.5)
+            return draws[-1]
+
+        in_turn(chain.draws)(program := Program(*size, noted))
+        return None if draws else following.warps(program.operations, size)
 
     def explained(self) -> list[tuple[str, str]]:
         """Return a line for each step, which says where it runs, under one for each view."""

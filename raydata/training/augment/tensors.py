@@ -9,6 +9,7 @@ from PIL import Image as Pillow
 from torchvision import tv_tensors
 
 from raydata.columns import Clip, Columns, ColumnType, Image, Mask
+from raydata.columns.raster import Raster
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
 from raydata.media.pixels import CHANNELS
@@ -38,15 +39,18 @@ def as_pillow(value: Any) -> Any:
     return Pillow.fromarray(pixels[..., 0] if len(value) == 1 else pixels)
 
 
-def finished(sample: Mapping[str, Any], columns: Columns, main: str | None, view: View) -> Row:
-    """Return plain tensors, and normalise the pictures, also those that a transform has added."""
+def finished(
+    sample: Mapping[str, Any], columns: Columns, main: str | None, view: View, row: Row
+) -> Row:
+    """Return plain tensors, and normalise the pictures, also those that a transform has added.
+    The stored `row` says which of a raster's values marks no data."""
     made = {}
     for name, value in sample.items():
         kind = columns.get(name)
         if isinstance(kind, Mask) and isinstance(value, Pillow.Image):
             value = np.array(value, np.int64)
         if isinstance(kind, Image | Clip):
-            made[name] = finished_picture(name, value, kind, view)
+            made[name] = finished_picture(name, value, kind, view, nodata_of(kind, row))
         elif kind is None and main is not None:
             made[name] = _added(name, value, columns[main], view)
         else:
@@ -54,9 +58,15 @@ def finished(sample: Mapping[str, Any], columns: Columns, main: str | None, view
     return made
 
 
-def finished_picture(name: str, value: Any, kind: ColumnType, view: View) -> Any:
+def nodata_of(kind: ColumnType, row: Row) -> float | None:
+    return row.get(kind.nodata) if isinstance(kind, Raster) else None
+
+
+def finished_picture(
+    name: str, value: Any, kind: ColumnType, view: View, nodata: float | None = None
+) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(finished_picture(name, each, kind, view) for each in value)
+        return type(value)(finished_picture(name, each, kind, view, nodata) for each in value)
     pixels = as_tensor(value)
     if view.normalize is False or not isinstance(pixels, torch.Tensor):
         return pixels
@@ -66,7 +76,10 @@ def finished_picture(name: str, value: Any, kind: ColumnType, view: View) -> Any
     shape = -1, *[1] * (pixels.ndim - axis - 1)
     pair = view.affine(pixels.shape[axis], np.uint8 if pixels.dtype == torch.uint8 else np.float32)
     times, plus = (torch.tensor(values).view(shape) for values in pair)
-    pixels = pixels.to(torch.float32, copy=True).mul_(times).add_(plus)
+    pixels = pixels.to(torch.float32, copy=True)
+    if nodata is not None:
+        pixels[pixels == nodata] = torch.nan
+    pixels.mul_(times).add_(plus)
     return pixels if is_photo(kind) else pixels.nan_to_num_(0, 0, 0)
 
 

@@ -29,29 +29,33 @@ _EXAMPLE = 'lambda sample: {**sample, "image": f(sample["image"])}'
 _seeding = threading.RLock()  # the generators belong to the whole process
 
 
-def transformed(samples: list[Row], keys: Sequence[str], epoch: int, recipe: Recipe) -> list[Row]:
+def transformed(
+    samples: list[Row], rows: list[Row], keys: Sequence[str], epoch: int, recipe: Recipe
+) -> list[Row]:
     """Finish samples whose native steps are done, and then normalise them. The program's own
     random numbers are left as they were."""
     seeder = functools.partial(_seed, albumentations_pipelines(recipe.view.transform))
     tails = {n: [_Tail(c, recipe, seeder) for c in own] for n, own in recipe.outputs.items()}
     results = []
     with _seeding, _generators_restored():
-        for sample, key in zip(samples, keys, strict=True):
+        for sample, row, key in zip(samples, rows, keys, strict=True):
             seed = seeds.hashed("transform", recipe.view.seed, epoch, key)
             if recipe.has_views:
-                results.append(_with_views(sample, seed, tails, recipe))
+                results.append(_with_views(sample, row, seed, tails, recipe))
             else:
                 result = tails[recipe.picture or ""][0].run(sample, seed, sample.get("key"))
                 results.append(
-                    tensors.finished(result, recipe.columns, recipe.picture, recipe.view)
+                    tensors.finished(result, recipe.columns, recipe.picture, recipe.view, row)
                 )
     return results
 
 
-def _with_views(sample: Row, seed: int, tails: dict[str, list["_Tail"]], recipe: Recipe) -> Row:
+def _with_views(
+    sample: Row, row: Row, seed: int, tails: dict[str, list["_Tail"]], recipe: Recipe
+) -> Row:
     main, view = recipe.picture or "", recipe.view
     others = {name: value for name, value in sample.items() if name != main and name not in tails}
-    made = tensors.finished(others, recipe.columns, main, view)
+    made = tensors.finished(others, recipe.columns, main, view, row)
     for name, own in tails.items():
         pictures = sample[name if recipe.is_compiled else main]
         if pictures is None:
@@ -63,7 +67,9 @@ def _with_views(sample: Row, seed: int, tails: dict[str, list["_Tail"]], recipe:
         for at, picture in enumerate(pictures if isinstance(pictures, list) else [pictures]):
             if own[at].steps or not recipe.is_compiled:
                 result = own[at].run({main: picture}, seeds.hashed(seed, name, at), made.get("key"))
-                picture = tensors.finished_picture(name, result[main], recipe.columns[main], view)
+                kind = recipe.columns[main]
+                nodata = tensors.nodata_of(kind, row)
+                picture = tensors.finished_picture(name, result[main], kind, view, nodata)
             views.append(tensors.as_tensor(picture))
         made[name] = stacked(name, views) if name in recipe.stacked else views[0]
     return made

@@ -72,13 +72,15 @@ def recipe_of(view: View, columns: Columns) -> "Recipe | None":
     return Recipe(view, columns)
 
 
-def finished(samples: list[Row], keys: list[str], epoch: int, recipe: "Recipe | None") -> list[Row]:
+def finished(
+    samples: list[Row], rows: list[Row], keys: list[str], epoch: int, recipe: "Recipe | None"
+) -> list[Row]:
     """Run the steps that a recipe leaves to Python."""
     if recipe is None or not recipe.has_rest:
         return samples
     from raydata.training.augment.transform import transformed
 
-    return transformed(samples, keys, epoch, recipe)
+    return transformed(samples, rows, keys, epoch, recipe)
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class SampleReader:
         )
         if recipe is None or not recipe.is_compiled:
             return finished(
-                self._samples(rows, viewports, self.columns), keys, request.epoch, recipe
+                self._samples(rows, viewports, self.columns), rows, keys, request.epoch, recipe
             )
         samples = []
         for start in range(0, len(rows), _AT_ONCE):
@@ -156,7 +158,7 @@ class SampleReader:
                 recipe, rows[some], keys[some], viewports[some], request, np.empty
             )
             samples += [{n: made[n][at] for n in made} for at in range(len(rows[some]))]
-        return finished(samples, keys, request.epoch, recipe)
+        return finished(samples, rows, keys, request.epoch, recipe)
 
     def _compiled(
         self,

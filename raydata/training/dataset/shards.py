@@ -1,7 +1,8 @@
 """A `ShardDataset` reads the selected rows of finished datasets, and needs no Ray."""
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,10 @@ from raydata.columns.base import Allocate, Batching
 from raydata.columns.conventions import KEY, usual_type
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
+from raydata.media.geometry import Size, Warp
 from raydata.training.augment.view import View
 from raydata.training.dataset.base import EpochDataset
+from raydata.training.dataset.coco import CocoResults
 from raydata.training.dataset.collate import collate_columns
 from raydata.training.dataset.notices import first_names
 from raydata.training.dataset.row_preview import RowPreviewer, are_strips, contact_sheet, spread
@@ -103,6 +106,30 @@ class ShardDataset(EpochDataset):
         previewers = [RowPreviewer(reader, self.classes) for reader in readers]
         previews = (previewers[row[DATASET]].of(row) for row in rows)
         return contact_sheet(repr(self), previews, are_strips(self.selection.columns))
+
+    def to_coco(self, key: str, prediction: Mapping[str, Any], first_label: int = 0) -> list[Row]:
+        """Return a detector's output for one sample as COCO results, in the original photo.
+
+        Args:
+            key: The sample's.
+            prediction: torchvision's dict of `boxes` and `labels`, and perhaps `scores`, `masks`
+                and `keypoints`, in the pixels of the sample's image.
+            first_label: The label of the first class: 1 if the model keeps 0 for the background.
+        """
+        return self._coco.results(key, prediction, first_label)
+
+    @functools.cached_property
+    def _coco(self) -> CocoResults:
+        return CocoResults(self.selection, self._warps)
+
+    def _warps(self, stored: Size) -> list[Warp] | None:
+        """Return what the reader does to a stored picture, or None if that cannot be known."""
+        if self.view.augment:
+            return None
+        window = self.view.viewport(0, "", stored if self.view.buckets else None).window(stored)
+        recipe = self._recipe()
+        later = recipe.fixed_warps(window.output_size) if recipe else []
+        return None if later is None else [Warp.of(window), *later]
 
     def index_rows(self, request: BatchRequest) -> pa.Table:
         return self.selection.take(request.places, self.view.seed, request.epoch)

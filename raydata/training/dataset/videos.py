@@ -95,7 +95,7 @@ class VideoFiles(EpochDataset):
                 _rendered(recipe, sample, key, request.epoch)
                 for sample, key in zip(samples, keys, strict=True)
             ]
-        return finished(samples, keys, request.epoch, recipe)
+        return finished(samples, [{}] * len(samples), keys, request.epoch, recipe)
 
     def _recipe(self) -> "Recipe | None":
         types = {"key": Key(), "clip": Clip(), "timestamps": Value(pa.float64()), **self._carried}

@@ -39,7 +39,7 @@ class Padding:
         jobs = [reader.folder.finished().job for each in masked for reader in each.readers]
         values = {job.options.get("mask_ignore", _IGNORE) for job in jobs} or {_IGNORE}
         if len(values) > 1:
-            raise UsageError(f"pad needs one --mask-ignore, and these have {sorted(values)}.")
+            raise UsageError(f"pad needs masks with one ignore value, not {sorted(values)}.")
         return cls(int(pad), values.pop())
 
     def columns(self, columns: Row, types: Columns, allocate: Allocate) -> Row:

@@ -80,7 +80,8 @@ static bool affine_nearest(Canvas *canvas, const Step *step, Line lines[2]) {
         for (int x = 0; x < room; x++) {
             int32_t place =
                 ((ys[x] >> POINT_BITS) - BORDER) * stride + (xs[x] >> POINT_BITS) - BORDER;
-            xs[x] = is_within(xs[x], from.width) & is_within(ys[x], from.height) ? place : -1;
+            bool across = is_within(xs[x], from.width), down = is_within(ys[x], from.height);
+            xs[x] = across && down ? place : -1;
         }
         for (int c = 0; c < from.channels; c++) {
             const uint8_t *in = from.data[c];
