@@ -64,7 +64,7 @@ def spoil_array(array: np.ndarray, draw: random.Random) -> Any:
     axis = draw.randrange(array.ndim)
     return draw.choice(
         [
-            lambda: misaligned(array),
+            lambda: array if array.dtype.hasobject else misaligned(array),
             lambda: np.flip(array.copy(), axis),
             lambda: array.copy(order="F"),
             lambda: array.swapaxes(axis, -1),
