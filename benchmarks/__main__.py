@@ -14,6 +14,8 @@ JOBS = {
     "training": ("training:main", "photos"),
     "recipes": ("recipes:main", "photos"),
     "clip-training": ("training:clips", "videos"),
+    "machines": ("machines:main", "photos"),
+    "instances": ("instances:main", "photos"),
     "s3": ("s3:main", "photos"),
     "urls": ("urls:main", "photos"),
     "text": ("text:main", None),
@@ -29,6 +31,8 @@ JOBS = {
 }
 PROOFS = {
     "mixing": ("mixing:main", None),
+    "lost-node": ("lost_node:main", None),
+    "remote-index": ("large_index:remote", None),
     "large-index": ("large_index:main", None),
     "many-shards": ("large_index:many_shards", None),
     "duplicates": ("duplicates:main", "photos"),

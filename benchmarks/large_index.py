@@ -1,10 +1,11 @@
-"""What size costs a reader: an index of 10 million rows, and 1,000 shards beside 100."""
+"""What size costs a reader: an index of 10 million rows or more, and 1,000 shards beside 100."""
 
 import argparse
 import dataclasses
 import hashlib
 import json
 import os
+import shutil
 import statistics
 import sys
 import time
@@ -14,15 +15,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from support.datasets import dataset_of
+from support.orders import Sizes
 from support.pictures import encoded, photo
+from support.servers import S3
 
 import raydata
 from benchmarks import inputs
 from benchmarks.harness import measure, table
-from raydata.columns import Caption, Image, Key, Label
-from raydata.store.folder import INDEX, MANIFEST, shard_file
+from raydata.columns import Bytes, Caption, Image, Key, Label
+from raydata.core import storage
+from raydata.store.folder import INDEX, MANIFEST, DatasetFolder, part, shard_file
 from raydata.store.job import Manifest
+from raydata.training.epoch.cursor import EpochCursor
+from raydata.training.epoch.schedule import Schedule
 
+STEPS = 100
 SHARDS, ROWS, CAPTION = 1000, 10_000, 220  # 2.2 GB of captions
 
 
@@ -54,17 +61,19 @@ def private_mb() -> int:
 def read_index(path: str) -> None:
     open_dataset, loader = raydata.open_dataset, raydata.Loader  # imports are not timed
     imported, start = private_mb(), time.perf_counter()
-    data = open_dataset(path, columns=["key", "label", "caption"])
-    opened, batches = time.perf_counter(), iter(loader(data, 256))
+    is_remote = "://" in path
+    data = open_dataset(path, columns=None if is_remote else ["key", "label", "caption"])
+    place = {"rank": 0, "world_size": 8} if is_remote else {}
+    opened, batches = time.perf_counter(), iter(loader(data, 256, **place))
     next(batches)
     begun = time.perf_counter()
-    for _ in range(100):
+    for _ in range(STEPS):
         batch = next(batches)
         assert [text.strip() for text in batch["caption"]] == [k.strip() for k in batch["key"]]
     figures = {
         "seconds to open": opened - start,
         "seconds more to the first batch": begun - opened,
-        "rows/s": 25_600 / (time.perf_counter() - begun),
+        "rows/s": 256 * STEPS / (time.perf_counter() - begun),
         "private MB after imports": imported,
         "private MB in the epoch": private_mb(),
     }
@@ -83,6 +92,53 @@ def main(arguments: argparse.Namespace) -> None:
     ]
     table(f"An index of {SHARDS * ROWS:,} rows", rows)
     inputs.fresh("large-index-cache")
+
+
+def remote(arguments: argparse.Namespace) -> None:
+    """One of 8 machines starts an epoch. The manifest lists `--counts` rows, and every shard is the
+    same file under another name, which is stored once the machine's order has asked for it."""
+    server, home = S3(), inputs.fresh("remote-index")
+    (home / "s3").mkdir(parents=True)
+    server.launch(home / "s3")
+    try:
+        server.wait()
+        os.environ.update(server.environment)
+        rows = []
+        for count in arguments.counts or (10**7, 10**8, 10**9):
+            uri = _bucket_of(count, home)
+            runs = []
+            for _ in range(arguments.rounds):
+                os.environ["RAYDATA_CACHE_DIR"] = str(inputs.fresh("remote-index/cache"))
+                runs.append(json.loads(measure([sys.executable, "-m", __name__, uri]).output))
+            medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+            rows.append({"rows": f"{count:,}", **{n: f"{v:,.2f}" for n, v in medians.items()}})
+    finally:
+        server.stop()
+        shutil.rmtree(home)
+    table("One of 8 machines starts an epoch from a bucket", rows)
+
+
+def _bucket_of(count: int, home: Path) -> str:
+    columns = {"key": Key(), "label": Label(), "caption": Caption(), "image": Bytes()}
+    keys = map(str, range(ROWS))
+    stored = [{"key": key, "label": 0, "caption": key.rjust(100), "image": b"x"} for key in keys]
+    one = dataset_of(home / "one", columns, stored, shard_size=ROWS)
+    first, folder = one.finished(), DatasetFolder.at(f"s3://data/rows-{count}")
+    job = dataclasses.replace(first.job, inputs=count, shard_count=count // ROWS)
+    receipts = [
+        dataclasses.replace(first.shards[0], number=number, file=shard_file(job, number))
+        for number in range(count // ROWS)
+    ]
+    folder.write_json(MANIFEST, Manifest(job, receipts).to_json())
+    sizes = Sizes([ROWS] * len(receipts))
+    sizes.shard_sizes.bytes[:] = receipts[0].bytes + 200 * ROWS
+    plan = EpochCursor(Schedule(sizes, 256, rank=0, world_size=8)).begin()
+    visits = plan.visits()
+    for number in {0, *visits.shard[visits.first < 2 * STEPS + 50].tolist()}:
+        for name in (shard_file(job, 0), part(0, ".parquet", INDEX)):
+            own = name.replace(part(0), part(number))
+            folder.write_bytes(own, storage.read_bytes(one.path(name)))
+    return folder.uri
 
 
 def many_shards(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,8 @@
 """The Ray Train loop that the train_*.py jobs share. Copy it along with any of them.
 
 It checkpoints in the middle of epochs, and after a lost worker goes on with the samples that
-were not yet seen. Validation sees every sample exactly once.
+were not yet seen, on as many workers as are left. Validation sees every sample exactly once. Of
+shards in a bucket, each node downloads only its share.
 """
 
 import argparse
@@ -27,7 +28,10 @@ class Task:
     reading: dict[str, Any]  # arguments of open_dataset
     model: Callable[[Any], torch.nn.Module]  # from the training set
     loss: Callable[[torch.nn.Module, Batch], torch.Tensor]
-    score: Callable[[torch.nn.Module, Batch], tuple[Any, Any]]  # a numerator and a denominator
+    # A batch's numerator and denominator, or else the score of the whole validation loader.
+    score: Callable[[torch.nn.Module, Batch], tuple[Any, Any]] | None = None
+    evaluate: Callable[[torch.nn.Module, Any], float] | None = None
+    pad: int | None = None  # validates on whole pictures, padded to a multiple of this
     recipe: Any = None  # a transform for training, in place of the usual crop and flip
 
 
@@ -39,6 +43,8 @@ def parser(description: str | None, size: int) -> argparse.ArgumentParser:
     given.add_argument("--storage", required=True, help="for checkpoints; every node must see it")
     given.add_argument("--name", default="run", help="the same name resumes a run")
     given.add_argument("--workers", type=int, default=2, help="0 trains in this process")
+    given.add_argument("--min-workers", type=int, help="go on with so few if nodes are lost")
+    given.add_argument("--shuffle-gb", type=float, help="the smallest cache of any node")
     given.add_argument("--gpu", action="store_true", help="a GPU for each worker")
     given.add_argument("--decode", choices=("loader", "ray", "gpu"), default="loader")
     given.add_argument("--loader-workers", type=int, help="default: a share of the cores")
@@ -61,9 +67,10 @@ def fit(task: Task, args: argparse.Namespace) -> None:
         ray.init(os.environ.get("RAY_ADDRESS", "local"), include_dashboard=False)
     ray.cloudpickle.register_pickle_by_value(__import__(__name__))  # workers need no copy
     storage = args.storage if "://" in args.storage else os.path.abspath(args.storage)
+    workers = (args.min_workers, args.workers) if args.min_workers else args.workers
     result = ray.train.torch.TorchTrainer(
         lambda: _train(task, args),
-        scaling_config=ray.train.ScalingConfig(num_workers=args.workers, use_gpu=args.gpu),
+        scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=args.gpu),
         run_config=ray.train.RunConfig(
             name=args.name,
             storage_path=storage,
@@ -89,14 +96,18 @@ def _train(task: Task, args: argparse.Namespace) -> dict[str, Any]:
         reading = {**common, "augment": side == "train", **task.reading}
         if task.recipe and side == "train":
             reading = {"seed": args.seed, "columns": reading["columns"], "transform": task.recipe}
+        if pad := task.pad if side == "val" else None:
+            reading |= {"size": None, "scale": None}
         data = raydata.open_dataset(path, classes=classes, **split, **reading)
         return raydata.Loader(
             data,
             args.batch_size,
             evaluate=side == "val",
             device=device,
-            decode="cpu" if args.decode == "loader" else args.decode,
+            pad=pad,
+            decode="cpu" if args.decode == "loader" or pad else args.decode,
             workers=args.loader_workers,
+            shuffle_gb=args.shuffle_gb,
         )
 
     loader = opened("train")
@@ -162,6 +173,8 @@ def _save(args: argparse.Namespace, state: dict[str, Any], metrics: dict[str, An
 def _validate(task: Task, model: torch.nn.Module, batches: Iterable[Batch], device: Any) -> float:
     """On the unwrapped model: workers may differ by a step, and must not wait for each other."""
     model.eval()
+    if task.evaluate:
+        return task.evaluate(model, batches)
     totals = torch.zeros(2, device=device)
     for batch in batches:
         totals += torch.tensor([float(part) for part in task.score(model, batch)]).to(totals)

@@ -20,11 +20,13 @@ from raydata.core import storage
 from raydata.core.errors import DamagedError, UsageError
 
 T = TypeVar("T")
+Spans = tuple[tuple[int, int], ...]  # the start and the stop of some of a file's bytes, in order
+DEFAULT_BYTES = 20 * 10**9
 _REQUEST_BYTES = 128 << 20
 
 
 def capacity() -> int:
-    text = os.environ.get("RAYDATA_CACHE_GB", "20")
+    text = os.environ.get("RAYDATA_CACHE_GB", str(DEFAULT_BYTES / 1e9))
     try:
         return int(float(text) * 1e9)
     except (ValueError, OverflowError):
@@ -38,7 +40,9 @@ def _root() -> Path:
     return root
 
 
-def _shard_name(sha256: str) -> str:
+def _shard_name(sha256: str, spans: Spans = ()) -> str:
+    if spans:
+        return hashlib.sha256(repr((sha256, spans)).encode()).hexdigest() + ".spans.shard"
     # Earlier releases share the folder, and their `SHA.shard` may hold anything.
     return f"{bytes.fromhex(sha256).hex()}.checked.shard"
 
@@ -66,15 +70,29 @@ def _chunks(uri: str, size: int) -> Iterator[bytes]:
             yield chunk
 
 
-def fetch(uri: str, sha256: str, size: int) -> Path:
-    """Return a shard's local copy. One shard larger than the whole cache is still held, alone."""
-    name = _shard_name(sha256)
+def _download_spans(uri: str, target: Path, spans: Spans) -> None:
+    """No checksum covers these, so their reader has to check each blob."""
+    with open(target, "r+b") as sink:
+        for start, stop in spans:
+            source = storage.RemoteFile(uri, stop)
+            for at in range(start, stop, _REQUEST_BYTES):
+                sink.write(source.read_at(min(_REQUEST_BYTES, stop - at), at))
+
+
+def fetch(uri: str, sha256: str, size: int, spans: Spans = ()) -> Path:
+    """Return a local copy of a shard, or of its `spans` end to end. One shard larger than the whole
+    cache is still held, alone."""
+    name = _shard_name(sha256, spans)
+    size = sum(stop - start for start, stop in spans) or size
     if path := _whole(name, size):
         return path
     with making(name):
         if not _whole(name, size):
             with draft(name, size) as target:
-                download(uri, target, sha256, size)
+                if spans:
+                    _download_spans(uri, target, spans)
+                else:
+                    download(uri, target, sha256, size)
     return _root() / name
 
 
@@ -85,18 +103,30 @@ def _whole(name: str, size: int) -> Path | None:
     return None
 
 
-def opened(uri: str, sha256: str, size: int, open_local: Callable[[str], T]) -> tuple[T, Path]:
+def opened(
+    uri: str, sha256: str, size: int, open_local: Callable[[str], T], spans: Spans = ()
+) -> tuple[T, Path]:
     while True:
-        path = fetch(uri, sha256, size)
+        path = fetch(uri, sha256, size, spans)
         with filelock.FileLock(_root() / "lock"):  # keeps the copy from going before it is open
             if path.exists():
                 return open_local(str(path)), path
 
 
-def discard(sha256: str) -> None:
+def discard(sha256: str, spans: Spans = ()) -> None:
     """Forget a copy that was damaged on the local disk."""
     with filelock.FileLock(_root() / "lock"):
-        (_root() / _shard_name(sha256)).unlink(missing_ok=True)
+        (_root() / _shard_name(sha256, spans)).unlink(missing_ok=True)
+
+
+def holds(sha256: str, spans: Spans = ()) -> bool:
+    return (_root() / _shard_name(sha256, spans)).exists()
+
+
+def release(sha256: str, spans: Spans = ()) -> None:
+    """Make a copy the first to go."""
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(_root() / _shard_name(sha256, spans), (0, 0))
 
 
 def used(name: str) -> Path:

@@ -184,6 +184,8 @@ class Receipt:
     failures: dict[str, int]
     annotations: dict[str, ColumnFile] = field(default_factory=dict)  # where it has any value
     ledger: tuple[Entry, ...] = ()  # what its decoder left out or assumed
+    # Its columns of integers or booleans that have a null. Earlier releases did not say.
+    nulls: tuple[str, ...] | None = field(default=None, compare=False)
     # Left out of the manifest, which is the same from run to run:
     seconds: dict[str, float] = field(default_factory=dict, compare=False)
     worker: str = field(default="", compare=False)  # node id and process id
@@ -200,12 +202,15 @@ class Receipt:
             values["annotations"] = {name: vars(files[name]) for name in sorted(files)}
         if ledger:
             values["ledger"] = [entry.to_json() for entry in ledger]
+        if (nulls := values.pop("nulls")) is not None:
+            values["nulls"] = list(nulls)
         return values
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Receipt":
         values = _known(cls, stored)
         values["ledger"] = tuple(map(Entry.from_json, values.get("ledger", ())))
+        values["nulls"] = tuple(values["nulls"]) if "nulls" in values else None
         files = values.pop("annotations", {}).items()
         return cls(**values, annotations={n: ColumnFile(**_known(ColumnFile, f)) for n, f in files})
 

@@ -1,5 +1,6 @@
 """A machine's processes share a large table as a memory-mapped file in the cache."""
 
+import bisect
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +17,13 @@ _CHUNK_BYTES = 32 << 20
 
 class MappedTable:
     """`parts` gives the rows, and is not called if the cache has them under `key`. A table of one
-    chunk stays in this process's memory."""
+    chunk stays in this process's memory, unless it is to be `shared`."""
 
-    def __init__(self, key: str, parts: Callable[[], Iterable[pa.Table]]) -> None:
+    def __init__(
+        self, key: str, parts: Callable[[], Iterable[pa.Table]], shared: bool = False
+    ) -> None:
         self._key, self._parts = key, parts
-        self._chunks = self._load()
+        self._chunks = self._load(shared)
         self._firsts = np.cumsum([0, *map(len, self._chunks)])
         self.schema = self._chunks[0].schema
 
@@ -31,17 +34,18 @@ class MappedTable:
         vars(self).update(state)
         self._chunks = self._chunks or self._load()
 
-    def _load(self) -> list[pa.RecordBatch]:
+    def _load(self, shared: bool = False) -> list[pa.RecordBatch]:
         name = f"{self._key}.index"
         with contextlib.suppress(OSError, pa.ArrowInvalid):
             return _mapped(cache.used(name))
-        chunks = _chunked(self._parts())
-        first = list(itertools.islice(chunks, 2))
+        chunks = _chunked(self._parts)
+        first = [] if shared else list(itertools.islice(chunks, 2))
         if len(first) == 1:
             return first
         with cache.making(name):  # the machine's other ranks wait, and then find the file
             with contextlib.suppress(OSError, pa.ArrowInvalid):
                 return _mapped(cache.used(name))
+            first = first or [next(chunks)]
             with cache.draft(name) as draft:
                 schema = first[0].schema
                 with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
@@ -56,6 +60,13 @@ class MappedTable:
     def column(self, name: str) -> pa.ChunkedArray:
         arrays = [chunk[name] for chunk in self._chunks]
         return pa.chunked_array(arrays, self.schema.field(name).type)
+
+    def has_nulls(self, name: str) -> bool:
+        return self.column(name).null_count > 0
+
+    def row(self, row: int) -> pa.RecordBatch:
+        at = bisect.bisect(self._firsts, row) - 1 if len(self._chunks) > 1 else 0
+        return self._chunks[at].slice(row - int(self._firsts[at]), 1)
 
     def take(self, rows: np.ndarray) -> pa.Table:
         """Take rows chunk by chunk: Arrow's own `take` would first join whole columns."""
@@ -82,11 +93,11 @@ def _mapped(path: Path) -> list[pa.RecordBatch]:
         return list(pa.ipc.open_stream(file.read_buffer()))
 
 
-def _chunked(parts: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+def _chunked(parts: Callable[[], Iterable[pa.Table]]) -> Iterator[pa.RecordBatch]:
     """Yield at least one chunk, if there is a part."""
     held: list[pa.Table] = []
     size = 0
-    for part in parts:
+    for part in parts():
         if held and size + part.nbytes > _CHUNK_BYTES:
             yield from _joined(held)
             held, size = [], 0

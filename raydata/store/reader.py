@@ -26,12 +26,13 @@ from raydata.core.records import Row
 from raydata.store import cache
 from raydata.store.folder import INDEX, MANIFEST, DatasetFolder, column_files, part
 from raydata.store.formats import reader_for
-from raydata.store.formats.base import ShardSpec
+from raydata.store.formats.base import RangeReader, ShardSpec
 from raydata.store.job import AnnotatedSpec, Manifest, Receipt, stored_spec
 from raydata.store.open_shards import OPEN_SHARDS, OpenShard
 from raydata.store.shard import BlobColumns, blob_columns, column_spec, digest, inputs_column
 
 SHARD, ROW = "__shard", "__row"
+SPANS = "__spans"  # in a row, the spans of its shard that a streaming reader copies, if not all
 _reader_numbers = itertools.count()
 _WRONG_CHECKSUM = "its checksum differs from the manifest's"
 _SMALL_FILE = 64 << 20  # a remote file of annotated blobs up to this size is always copied whole
@@ -45,6 +46,7 @@ class _File(NamedTuple):
     bytes: int
     spec: ShardSpec
     cached: bool
+    spans: cache.Spans = ()
 
 
 class Place(NamedTuple):
@@ -243,11 +245,6 @@ class BlobReader:
             self._whole_shards or reader_for(self.spec.format).needs_local_file
         )
 
-    def prefetch(self, number: int) -> None:
-        """Copy a remote shard to the cache, unless it is there."""
-        shard = self._shards[number]
-        cache.fetch(self.folder.path(shard.file), shard.sha256, shard.bytes)
-
     def has_digests(self, row: Row, columns: Sequence[str] | None = None) -> bool:
         """Tell whether `read` can notice damage to any blob of this row. Where it cannot, which is
         in version 1 beside the picture, `check_shard` can."""
@@ -281,10 +278,10 @@ class BlobReader:
             return self._fetched(shard, row, column, unchecked)
         except (FileNotFoundError, DamagedError):
             # A copy in the cache may be the only one that is damaged.
-            file = self._file(shard, column)
-            OPEN_SHARDS.close(self._number, self._handle(shard, column))
+            file = self._file(shard, column, row.get(SPANS, ()))
+            OPEN_SHARDS.close(self._number, self._handle(shard, column, file.spans))
             if file.cached:
-                cache.discard(file.sha256)
+                cache.discard(file.sha256, file.spans)
             with _blaming(self.folder, shard, file.name):
                 return self._fetched(shard, row, column, unchecked)
 
@@ -293,7 +290,7 @@ class BlobReader:
     ) -> bytes:
         at = self._columns[column]
         try:
-            opened = self._reader(shard, column)
+            opened = self._reader(shard, column, row.get(SPANS, ()))
             data = opened.reader.read(column, row[ROW], row[at.offset], row[at.length])
         except (FileNotFoundError, DamagedError):
             raise
@@ -327,26 +324,32 @@ class BlobReader:
                 raise _replaced(self.folder)
             entry.trusted = not self.folder.remote
 
-    def _handle(self, shard: Receipt, column: str) -> Hashable:
-        return (shard.number, column) if column in self._annotated else shard.number
+    def _handle(self, shard: Receipt, column: str, spans: cache.Spans) -> Hashable:
+        return shard.number, column if column in self._annotated else spans
 
-    def _file(self, shard: Receipt, column: str) -> _File:
+    def _file(self, shard: Receipt, column: str, spans: cache.Spans) -> _File:
         if column not in self._annotated:
-            return _File(shard.file, shard.sha256, shard.bytes, stored_spec(self.spec), self.cached)
+            spec = stored_spec(self.spec)
+            return _File(shard.file, shard.sha256, shard.bytes, spec, self.cached, spans)
         kind, file = self.spec.columns[column], shard.annotations[column]
         cached = self.folder.remote and (self._whole_shards or file.bytes <= _SMALL_FILE)
         name = column_files(column, kind, shard.number)[0]
         return _File(name, file.sha256, file.bytes, column_spec(column, kind), cached)
 
-    def _reader(self, shard: Receipt, column: str) -> OpenShard:
-        handle = self._handle(shard, column)
+    def _reader(self, shard: Receipt, column: str, spans: cache.Spans) -> OpenShard:
+        handle = self._handle(shard, column, spans)
         if (entry := OPEN_SHARDS.get(self._number, handle)) is None:
-            OPEN_SHARDS.add(self._number, handle, entry := self._opened(self._file(shard, column)))
+            entry = self._opened(self._file(shard, column, spans))
+            OPEN_SHARDS.add(self._number, handle, entry)
         return entry
 
     def _opened(self, file: _File) -> OpenShard:
         uri = self.folder.path(file.name)
         open_reader = functools.partial(reader_for(file.spec.format), spec=file.spec)
+        if file.spans:
+            reader, copy = cache.opened(uri, file.sha256, file.bytes, open_reader, file.spans)
+            assert isinstance(reader, RangeReader)
+            return OpenShard(reader.of_spans(uri, file.spans), copy)
         if file.cached:
             return OpenShard(*cache.opened(uri, file.sha256, file.bytes, open_reader), True)
         # LMDB maps its file: reading past the end of a cut one would kill the process.

@@ -55,6 +55,11 @@ def column_spec(name: str, kind: ColumnType) -> ShardSpec:
     return ShardSpec("parquet", {KEY: Key(), name: kind})
 
 
+def is_whole(kind: pa.DataType) -> bool:
+    """Tell whether values of this type are integers or booleans, which have no NaN."""
+    return pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
 def digest(blob: bytes) -> int:
     return xxhash.xxh3_64_intdigest(blob)
 
@@ -122,6 +127,11 @@ class ShardDraft:
             written=self.written,
             failures=dict(sorted(Counter(row["reason"] for row in self._failures).items())),
             ledger=tuple(Ledger(self._notes)),
+            nulls=tuple(
+                name
+                for name, values in self._small.items()
+                if is_whole(self._spec.columns[name].arrow_type) and None in values
+            ),
         )
 
     def _index(self) -> pa.Table:

@@ -1,5 +1,6 @@
 """Runs the recipes of docs/frameworks.md. As a script under torchrun: `recipes.py SHARDS HOME`."""
 
+import collections
 import contextlib
 import datetime
 import json
@@ -9,6 +10,7 @@ import traceback
 import zlib
 from pathlib import Path
 
+import pyarrow.compute
 import torch
 
 import raydata
@@ -16,6 +18,10 @@ import raydata
 PAGE = Path(__file__).parents[2] / "docs/frameworks.md"
 SECTION = re.compile(r"^## ([^\n]+)\n(?:(?!^## ).)*?^```py\n(.*?)^```", re.S | re.M)
 RECIPES = dict(SECTION.findall(PAGE.read_text()))
+del RECIPES["Evaluation and split models"]
+EVALUATIONS = dict(
+    re.findall(r"^### ([^\n]+)\n.*?^```py\n(.*?)^```", PAGE.read_text(), re.S | re.M)
+)
 EPOCHS, EVERY = 3, 2
 STOPS = 2, 4, 6, 8  # an epoch has four steps
 
@@ -41,6 +47,16 @@ for epoch in range(first, EPOCHS):
             accelerator.save_state(folder / "state")
             (folder / "epoch").write_text(str(epoch + accelerator.gradient_state.end_of_dataloader))
 """
+FABRIC = """
+import lightning
+
+fabric = lightning.Fabric(devices=2, strategy="ddp")
+fabric.launch()
+loader = fabric.setup_dataloaders({})
+for epoch in range(EPOCHS):
+    for batch in loader:
+        model(**batch)
+"""
 
 
 def programs():
@@ -55,6 +71,7 @@ def programs():
         "Lightning, sampler with workers": (lightning.replace(LOADER, PLAIN.format(1)), (4, 6)),
         "Lightning, sampler by epoch": (by_epoch.replace(LOADER, PLAIN.format(1)), (4,)),
         "Lightning, stateful sampler": (lightning.replace(LOADER, stateful), STOPS),
+        "Fabric, sampler": (FABRIC.format(PLAIN.format(0)), ()),
         "Accelerate, sampler": (PREPARED.format(PLAIN.format(0)), STOPS),
     }
 
@@ -113,8 +130,30 @@ def run(code, shards, home, model):
     exec(imports + code, {"__name__": "recipe", **names})
 
 
+def nine_samples(shards):
+    keys = [sample["key"] for sample in raydata.open_dataset(shards, columns=["key"])][::14]
+    chosen = pyarrow.compute.field("key").isin(keys)
+    return raydata.open_dataset(shards, filter=chosen, size=4, normalize=True)
+
+
+def classifier():
+    torch.manual_seed(0)
+    layers = {"flat": torch.nn.Flatten(), "head": torch.nn.Linear(48, 4)}
+    return torch.nn.Sequential(collections.OrderedDict(layers))
+
+
+def evaluate(shards, home):
+    for name, code in EVALUATIONS.items():
+        names = {"torch": torch, "raydata": raydata, "device": "cpu"}
+        exec(code, names := names | {"data": nine_samples(shards), "model": classifier()})
+        Path(home, f"{name}-{torch.distributed.get_rank()}").write_text(
+            str(names["result"].tolist())
+        )
+
+
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=60))
+    evaluate(*sys.argv[1:])
     for name, (code, stops) in (programs() | refused()).items():
         home = Path(sys.argv[2], name)
         try:

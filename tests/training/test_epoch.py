@@ -12,10 +12,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.batches import crops, keys, places, ranks
+from support.datasets import dataset_of
 from torch.utils.data import DataLoader
 
 import raydata
 from raydata import EpochSampler, Loader, RaydataError, open_dataset
+from raydata.columns import Key, LabelSet
 from raydata.core import seeds
 
 
@@ -106,6 +108,35 @@ def test_balance_evens_out_classes_and_gives_each_repeat_its_own_crop(varied):
     assert labels.bincount().tolist() == pytest.approx([1000] * 3, rel=0.05)
     (batch,) = Loader(open_dataset(varied, columns=["key"]), 60, balance="weight")
     assert Counter(batch["key"]) == {str(n): n % 3 for n in range(60) if n % 3}
+
+
+def test_balance_takes_several_labels_for_each_row(tmp_path):
+    sets = [[0]] * 90 + [[0, 1]] * 8 + [[2, 2]] * 2
+    rows = [{"key": str(n), "label": labels} for n, labels in enumerate(sets)]
+    dataset_of(tmp_path, {"key": Key(), "label": LabelSet()}, rows, classes="abc")
+    (batch,) = Loader(open_dataset(tmp_path), 100, balance="label")
+    assert batch["label"].sum(0).tolist() == pytest.approx([67, 36, 33], abs=3)
+
+
+@pytest.mark.parametrize("buckets", [False, True])
+def test_repeats_have_their_own_crops_in_one_step_and_keep_the_epochs_length(varied, buckets):
+    dataset = open_dataset(
+        varied, size=64, buckets=buckets, bucket_step=16, augment=True, scale=(0.2, 1)
+    )
+    group = [list(loader) for loader in ranks(dataset, 3, 2, repeats=3)]
+    seen = [crops(batches) for batches in zip(*group, strict=True)]
+    assert len({crop for step in seen for crop in step}) == sum(map(len, seen)) >= 58
+    assert all(
+        set(Counter(key for key, _ in step).values()) == {3} for step in seen if len(step) == 6
+    )
+
+
+def test_equal_steps_mark_the_padding_which_comes_last(varied):
+    dataset = open_dataset(varied, columns=["key"], filter="label = 1")
+    group = [list(loader) for loader in ranks(dataset, 2, 3, evaluate=True, equal_steps=True)]
+    gathered = [batch for step in zip(*group, strict=True) for batch in step]
+    assert [key for batch in gathered for key in batch["key"]][:9] == keys(dataset)
+    assert torch.cat([batch["padding"] for batch in gathered]).tolist() == [0] * 9 + [1] * 3
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ us, or damaged. An object that is stored with `Content-Encoding: gzip` is read a
 """
 
 from raydata.core.storage.files import (
+    RemoteFile,
     SizeChanged,
     check_bucket,
     info,
@@ -18,13 +19,20 @@ from raydata.core.storage.files import (
 )
 from raydata.core.storage.folder import Folder
 from raydata.core.storage.paths import PathLike, is_remote, local_path, locate, printable, storable
-from raydata.core.storage.retries import REMOTE_REQUESTS, RequestPool, in_parallel, single_try
+from raydata.core.storage.retries import (
+    REMOTE_REQUESTS,
+    RequestPool,
+    in_parallel,
+    request_threads,
+    single_try,
+)
 from raydata.core.storage.scratch import scratch_folder
 
 __all__ = [
     "REMOTE_REQUESTS",
     "Folder",
     "PathLike",
+    "RemoteFile",
     "RequestPool",
     "SizeChanged",
     "check_bucket",
@@ -39,6 +47,7 @@ __all__ = [
     "read_bytes",
     "read_listed",
     "read_sized",
+    "request_threads",
     "scratch_folder",
     "single_try",
     "storable",

@@ -1,6 +1,7 @@
 """Requests wait for a store that throttles or is down, until nobody wants their result."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -107,6 +108,16 @@ class RequestPool(ThreadPoolExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._give_up.set()
         super().shutdown(wait, cancel_futures=cancel_futures)
+
+
+def request_threads() -> RequestPool:
+    """Return the pool that this process keeps for the requests of training reads."""
+    return _pool_of(os.getpid())
+
+
+@functools.cache
+def _pool_of(pid: int) -> RequestPool:
+    return RequestPool(REMOTE_REQUESTS)
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int = 16) -> list[R]:

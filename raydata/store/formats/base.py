@@ -6,11 +6,11 @@ index (see `store.shard`).
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
@@ -124,3 +124,23 @@ class RangeReader(Reader):
 
     def read(self, column: str, row: int, offset: int, length: int) -> bytes:
         return self._file.read_at(length, offset)
+
+    def of_spans(self, uri: str, spans: Sequence[tuple[int, int]]) -> Self:
+        """Take this reader's file for a copy of some spans of the shard at `uri`."""
+        self._file = _SpanFile(self._file, uri, spans)
+        return self
+
+
+class _SpanFile:
+    """This reads from a copy of some spans of a remote file, and the rest from the file itself."""
+
+    def __init__(self, copy: Any, uri: str, spans: Sequence[tuple[int, int]]) -> None:
+        self._copy, self._uri, self._spans = copy, uri, spans
+
+    def read_at(self, length: int, offset: int) -> bytes:
+        before = 0
+        for start, stop in self._spans:
+            if start <= offset and offset + length <= stop:
+                return self._copy.read_at(length, before + offset - start)
+            before += stop - start
+        return storage.RemoteFile(self._uri, offset + length).read_at(length, offset)

@@ -81,6 +81,20 @@ def accelerate_shard(sampler: object) -> Any:
     return shard if getattr(shard, "batch_sampler", None) is sampler else None
 
 
+def in_fabric() -> bool:
+    """Tell whether Lightning's Fabric is setting up a DataLoader."""
+    return any(frame.f_code.co_name == "setup_dataloaders" for frame in _frames(_FAR))
+
+
+def sampler_being_remade(kind: type) -> Any:
+    """Return the batch sampler of which Lightning is making a copy, without most of its options."""
+    for frame in _frames(_NEAR):
+        is_remaking = frame.f_code.co_name == "_dataloader_init_kwargs_resolve_sampler"
+        if is_remaking and isinstance(found := frame.f_locals.get("batch_sampler"), kind):
+            return found
+    return None
+
+
 def lightning_trainer() -> Any:
     """Return the Lightning Trainer that is asking for training batches, if one is."""
     for package in ("lightning.pytorch", "pytorch_lightning"):

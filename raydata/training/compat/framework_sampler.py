@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from raydata.core.errors import UsageError
-from raydata.training.compat import call_stack
+from raydata.training.compat import accelerate, call_stack
 from raydata.training.compat.lightning import LightningAwareCursor
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.epoch.batch_request import BatchRequest, Indices
@@ -62,8 +62,10 @@ class FrameworkSampler(torch.utils.data.Sampler[Indices], LoadsOldPickles, ABC):
 
     @property
     def batch_size(self) -> int:
-        """Accelerate is told that it varies, or it would fill a last batch with repeats."""
-        return self._schedule.batch_size if self._accelerate_shard() is None else None  # type: ignore
+        """Unless all batches are full, Accelerate is told that it varies,
+        or it would fill a last batch with repeats."""
+        is_told = self._schedule.equal_steps or self._accelerate_shard() is None
+        return self._schedule.batch_size if is_told else None  # type: ignore[return-value]
 
     def _accelerate_shard(self) -> Any:
         """Return Accelerate's wrapper, unless the program leaves it to share the batches out."""
@@ -102,6 +104,7 @@ class FrameworkSampler(torch.utils.data.Sampler[Indices], LoadsOldPickles, ABC):
 
     def _begin(self, ranks: Ranks) -> EpochPlan:
         plan, self._pass_requested = self._cursor.begin(ranks), False
+        accelerate.warn_of_unequal_steps(plan)
         return plan
 
     def _batches(self, ranks: Ranks) -> Iterator[Indices]:

@@ -26,6 +26,7 @@ from raydata.training.dataset.collate import collate
 from raydata.training.dataset.notices import first_names
 from raydata.training.epoch import balance
 from raydata.training.epoch.batch_request import BatchRequest, EpochIndex, Indices
+from raydata.training.epoch.schedule import Part, ShardSizes
 
 if TYPE_CHECKING:
     from raydata.training.augment.recipe import Recipe
@@ -116,12 +117,29 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
         """Return for each place which of `count` random groups its shard is in."""
         return None
 
-    def buckets(self, epoch: int) -> np.ndarray | None:
-        """Return for each place the number of its bucket."""
+    @property
+    def fingerprint(self) -> str:
+        """This text differs, as far as can be known, if a place has another sample."""
+        return ""
+
+    @property
+    def parts(self) -> list[Part]:
+        return [Part(range(len(self)), len(self))]
+
+    @property
+    def shard_sizes(self) -> ShardSizes | None:
         return None
 
-    def weights(self, name: str, epoch: int) -> np.ndarray:
-        """Return for each place its weight under `balance=name`."""
+    def rows(self, epoch: int) -> np.ndarray | None:
+        """Return the row at each place of an epoch, or None if places are rows."""
+        return None
+
+    def buckets(self) -> np.ndarray | None:
+        """Return for each row the number of its bucket."""
+        return None
+
+    def weights(self, name: str) -> np.ndarray:
+        """Return for each row its weight under `balance=name`."""
         if not isinstance(name, str):
             raise UsageError(f"balance must name a column, not {name!r:.60}.")
         if name not in self._weights:
@@ -185,7 +203,8 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
         return samples
 
     def _request(self, indices: Sequence[int | EpochIndex]) -> BatchRequest:
-        count = len(self)
+        by_row = bool(indices) and getattr(indices[0], "by_row", False)
+        count = self.parts[-1].rows.stop if by_row else len(self)
         places = [operator.index(i.place if isinstance(i, EpochIndex) else i) for i in indices]
         if outside := [place for place in places if not -count <= place < count]:
             raise IndexError(f"index {outside[0]} is outside a dataset of {count} samples")
@@ -193,7 +212,10 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
         if indices and isinstance(first := indices[0], EpochIndex):
             self._check_resumed(first.epoch)
             repeats = [getattr(index, "repeat", 0) for index in indices]
-            return BatchRequest(places, first.epoch, repeats, first.streams)
+            routes = [getattr(index, "streams", False) for index in indices]
+            return BatchRequest(
+                places, first.epoch, repeats, routes if by_row or any(routes) else False, by_row
+            )
         numbers = copies.numbered(places)
         repeats = copies.apart_from_other_ranks(numbers)
         if not self._inferred_epoch:

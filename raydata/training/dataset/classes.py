@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from raydata.columns import ClassList, ColumnType, Label
 from raydata.columns.names import class_name
 from raydata.core.errors import UsageError
-from raydata.training.dataset.notices import first_names, warn_once
+from raydata.core.log import warn_once
+from raydata.training.dataset.notices import first_names
 
 
 def holds_classes(kind: ColumnType) -> bool:

@@ -12,12 +12,12 @@ from raydata.columns.boxes import IMAGE_ID, TO_ORIGINAL, Boxes, ToOriginal
 from raydata.columns.categories import Categories
 from raydata.columns.conventions import KEY, ORIGINAL_SIZE
 from raydata.core.errors import UsageError, opt
+from raydata.core.log import warn_once
 from raydata.core.options import Pixels
 from raydata.core.records import Row
 from raydata.media import boxes
 from raydata.media.geometry import Size, Warp, fit, whole
 from raydata.media.instances import Runs
-from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.selection import Selection
 
 _FORM = "a dict of boxes and labels, and perhaps scores, masks and keypoints"

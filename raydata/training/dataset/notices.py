@@ -1,18 +1,11 @@
 """A reader tells its user, once, what it leaves out or assumes."""
 
 import dataclasses
-import functools
-import logging
 from collections.abc import Sequence
 
 from raydata.columns.conventions import TEXT_EMBEDDING
+from raydata.core.log import warn_once
 from raydata.store.job import Manifest
-
-
-@functools.cache
-def warn_once(message: str) -> None:
-    """Log a message once in a process, however often its dataset is opened."""
-    logging.getLogger("raydata").warning("%s", message)
 
 
 def first_names(names: Sequence[str], most: int) -> str:

@@ -91,7 +91,9 @@ class ShardDatasource(ray.data.Datasource):
         places = selection.shuffled(seed, epoch) if self._shuffle else np.arange(len(selection))
         tasks = []
         for start in range(0, len(places), self._rows):
-            rows = selection.take(places[start : start + self._rows], seed, epoch)
+            rows = selection.take(
+                selection.rows_at(places[start : start + self._rows], seed, epoch)
+            )
             read = functools.partial(_blocks, self._make, self._reader.only(rows), rows, epoch)
             tasks.append(read_task(read, len(rows)))
         return tasks

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -17,13 +15,13 @@ from raydata.columns.boxes import Boxes
 from raydata.columns.conventions import KEY
 from raydata.core import storage
 from raydata.core.errors import BadInput, DamagedError
+from raydata.core.log import warn_once
 from raydata.core.records import Row
-from raydata.store.reader import SHARD, BlobReader
+from raydata.store.reader import SHARD, SPANS, BlobReader
 from raydata.training.augment.view import View
-from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.dataset.small_values import SmallValues
-from raydata.training.epoch.batch_request import BatchRequest
+from raydata.training.epoch.batch_request import BatchRequest, Route
 
 if TYPE_CHECKING:
     from raydata.training.augment.recipe import Recipe
@@ -36,11 +34,6 @@ class TypedSample(Row):
     """This sample tells `collate` the types of columns that their names do not give away."""
 
     types: Columns
-
-
-@functools.cache
-def _threads(pid: int) -> storage.RequestPool:
-    return storage.RequestPool(storage.REMOTE_REQUESTS)
 
 
 def warn_of_view(selection: Selection, view: View) -> None:
@@ -114,16 +107,20 @@ class SampleReader:
         ]
         return dataclasses.replace(self, readers=readers)
 
-    def stored_rows(self, index_rows: pa.Table, streams: bool) -> list[Row]:
+    def stored_rows(self, index_rows: pa.Table, streams: bool | list[Route]) -> list[Row]:
         """Return the rows of the index, with the blobs that are among the columns."""
         rows = index_rows.to_pylist()
-        for number, reader in enumerate(self.readers):
-            own = [row for row in rows if row[DATASET] == number]
+        routes = streams if isinstance(streams, list) else [streams or self.all_fit] * len(rows)
+        by_reader: dict[BlobReader, list[Row]] = {}
+        for row, route in zip(rows, routes, strict=True):
+            reader = self.readers[row[DATASET]]
+            if route and row[DATASET] in self.streamed and not reader.cached:
+                reader, row[SPANS] = reader.streaming, () if route is True else route
+            by_reader.setdefault(reader, []).append(row)
+        for reader, own in by_reader.items():
             names = [name for name in reader.spec.blobs if name in self.columns]
-            if number in self.streamed and (streams or self.all_fit) and not reader.cached:
-                reader = reader.streaming
             by_range = reader.folder.remote and not reader.cached
-            each = _threads(os.getpid()).map if by_range else map
+            each = storage.request_threads().map if by_range else map
             for row, blobs in zip(own, reader.read_all(own, names, each), strict=True):
                 row |= blobs
         return rows

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import math
 import pickle
@@ -10,25 +11,28 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from raydata.columns import Clip, Columns, ColumnType, Image, first_of
 from raydata.columns.conventions import KEY
 from raydata.columns.picture import Picture
 from raydata.core import storage
 from raydata.core.errors import UsageError, one_line
+from raydata.core.log import warn_once
 from raydata.store.folder import DatasetFolder
 from raydata.store.job import Manifest
 from raydata.store.mapped import MappedTable
 from raydata.store.matches import condition, warn_of_gaps
-from raydata.store.reader import BlobReader
+from raydata.store.reader import ROW, SHARD, BlobReader
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset import classes
-from raydata.training.dataset.index import selected_rows
-from raydata.training.dataset.notices import first_names, warn_of_missing_values, warn_once
+from raydata.training.dataset.index import Index, ShardedIndex, selected_rows
+from raydata.training.dataset.notices import first_names, warn_of_missing_values
 from raydata.training.dataset.options import Query
 from raydata.training.dataset.small_values import SmallValues
 from raydata.training.dataset.split import Split
 from raydata.training.dataset.streaming import SelectedShards
+from raydata.training.epoch.schedule import Part
 from raydata.training.epoch.shuffle import grouped, permutation
 
 Paths = storage.PathLike | Sequence[storage.PathLike]
@@ -41,6 +45,7 @@ class Selection(LoadsOldPickles):
     """A selection numbers its rows across all its datasets, and has an index for each."""
 
     _unlisted_classes: Sequence[str] = ()  # those of the datasets that `classes=` lacks
+    _weights: Sequence[float] | None = None
 
     def __init__(
         self,
@@ -82,6 +87,7 @@ class Selection(LoadsOldPickles):
         self.size_columns = _size_columns(manifests) if buckets else None
         needed = [_needed_columns(m.job.columns, chosen, self.size_columns) for m in manifests]
         self._indexes = [self._index(number, names) for number, names in enumerate(needed)]
+        self._weights = query.weights
         self._sizes = [len(index) for index in self._indexes]
         self._starts = np.cumsum([0, *self._sizes])
         self._shares = _shares(self._sizes, query.weights)
@@ -114,7 +120,7 @@ class Selection(LoadsOldPickles):
         """Tell whether any of the datasets has classes in this column."""
         return any(classes.holds_classes(reader.spec.columns[name]) for reader in self.readers)
 
-    def _index(self, number: int, kept: list[str]) -> MappedTable:
+    def _index(self, number: int, kept: list[str]) -> Index:
         """Return these columns of one dataset's selected rows."""
         choice = self._all_classes, self._filter, self._split
         facts = _INDEX_VERSION, number, kept, choice, [m.to_json() for m in self._manifests]
@@ -122,7 +128,33 @@ class Selection(LoadsOldPickles):
         text = json.dumps(facts, default=lambda value: pickle.dumps(value).hex())
         folders = [reader.folder for reader in self.readers]
         tables = functools.partial(selected_rows, folders, self._manifests, number, kept, *choice)
-        return MappedTable(hashlib.sha256(text.encode()).hexdigest(), tables)
+        key, manifest = hashlib.sha256(text.encode()).hexdigest(), self._manifests[number]
+        reads_shards = folders[number].remote and set(kept) & set(manifest.built.spec.blobs)
+        if reads_shards and self._has_all_rows and any(shard.rows for shard in manifest.shards):
+            return ShardedIndex(key, tables, manifest)
+        return MappedTable(key, tables)
+
+    @property
+    def _has_all_rows(self) -> bool:
+        return self._filter is None and not self._split.split
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """This differs if any place has another row. Annotated columns play no part in it."""
+        shards = [[shard.sha256 for shard in m.shards if shard.rows] for m in self._manifests]
+        digest = xxhash.xxh3_64(json.dumps([shards, self._shares]).encode())
+        for index in self._indexes if not self._has_all_rows else ():
+            for chunk in (*index.column(SHARD).chunks, *index.column(ROW).chunks):
+                digest.update(chunk.to_numpy().tobytes())
+        return digest.hexdigest()
+
+    @property
+    def parts(self) -> list[Part]:
+        if self._weights is None and not self.varies:
+            return [Part(range(len(self)), len(self))]
+        rows = itertools.starmap(range, itertools.pairwise(self._starts.tolist()))
+        weights = map(float, self._shares if self._weights is None else self._weights)
+        return list(map(Part, rows, self._shares, weights))
 
     def described(self) -> str:
         """Say what chose the rows, if they are not all of them."""
@@ -140,7 +172,7 @@ class Selection(LoadsOldPickles):
     def __len__(self) -> int:
         return sum(self._shares)
 
-    def _rows(self, seed: int, epoch: int) -> np.ndarray | None:
+    def rows(self, seed: int, epoch: int) -> np.ndarray | None:
         """Return the rows of one epoch of a weighted mixture, or None if every epoch has all."""
         if not self.varies:
             return None
@@ -153,23 +185,17 @@ class Selection(LoadsOldPickles):
         return drawn[1]
 
     def rows_at(self, places: Sequence[int] | np.ndarray, seed: int, epoch: int) -> np.ndarray:
-        rows, places = self._rows(seed, epoch), np.asarray(places, np.int64)
+        rows, places = self.rows(seed, epoch), np.asarray(places, np.int64)
         return places if rows is None else rows[places]
 
     def place_of(self, row: int, seed: int, epoch: int) -> int | None:
         """Return a row's place, or None if this epoch of a weighted mixture leaves it out."""
-        if (rows := self._rows(seed, epoch)) is None:
+        if (rows := self.rows(seed, epoch)) is None:
             return row
         place = int(np.searchsorted(rows, row))
         return place if place < len(rows) and rows[place] == row else None
 
-    def in_epoch(self, values: np.ndarray, seed: int, epoch: int) -> np.ndarray:
-        """Turn a value for each row into one for each place of an epoch."""
-        rows = self._rows(seed, epoch)
-        return values if rows is None else values[rows]
-
-    def take(self, places: Sequence[int] | np.ndarray, seed: int, epoch: int) -> pa.Table:
-        rows = self.rows_at(places, seed, epoch)
+    def take(self, rows: np.ndarray) -> pa.Table:
         numbers = np.searchsorted(self._starts, rows, "right") - 1
         if len(self._indexes) == 1:
             table = self._indexes[0].take(rows)
@@ -200,7 +226,8 @@ class Selection(LoadsOldPickles):
 
     def groups(self, seed: int, epoch: int, count: int) -> np.ndarray:
         """Return for each place which of `count` random groups its shard is in."""
-        return self.in_epoch(self.shards.groups(seed, epoch, count), seed, epoch)
+        groups, rows = self.shards.groups(seed, epoch, count), self.rows(seed, epoch)
+        return groups if rows is None else groups[rows]
 
     def shuffled(self, seed: int, epoch: int) -> np.ndarray:
         order = permutation(len(self), "order", seed, epoch)

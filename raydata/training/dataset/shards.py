@@ -22,6 +22,7 @@ from raydata.training.dataset.row_preview import RowPreviewer, are_strips, conta
 from raydata.training.dataset.samples import SampleReader, TypedSample, recipe_of
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.epoch.batch_request import BatchRequest
+from raydata.training.epoch.schedule import Part, ShardSizes
 
 if TYPE_CHECKING:
     from raydata.training.augment.recipe import Recipe
@@ -59,10 +60,23 @@ class ShardDataset(EpochDataset):
     def groups(self, epoch: int, count: int) -> np.ndarray:
         return self.selection.groups(self.view.seed, epoch, count)
 
-    def buckets(self, epoch: int) -> np.ndarray | None:
-        if not self.view.buckets:
-            return None
-        return self.selection.in_epoch(self._bucket_numbers, self.view.seed, epoch)
+    @property
+    def fingerprint(self) -> str:
+        return self.selection.fingerprint
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.selection.parts
+
+    @property
+    def shard_sizes(self) -> ShardSizes:
+        return self.selection.shards.sizes
+
+    def rows(self, epoch: int) -> np.ndarray | None:
+        return self.selection.rows(self.view.seed, epoch)
+
+    def buckets(self) -> np.ndarray | None:
+        return self._bucket_numbers if self.view.buckets else None
 
     @functools.cached_property
     def _bucket_numbers(self) -> np.ndarray:
@@ -70,9 +84,6 @@ class ShardDataset(EpochDataset):
         if any(side.null_count for side in sides):
             raise UsageError("buckets needs the size of every row: filter out those that lack it.")
         return self.view.bucket_sizes.numbers(*(side.to_numpy() for side in sides))
-
-    def weights(self, name: str, epoch: int) -> np.ndarray:
-        return self.selection.in_epoch(super().weights(name, epoch), self.view.seed, epoch)
 
     def _column(self, name: str) -> tuple[ColumnType, pa.ChunkedArray]:
         return self.selection.column(name)
@@ -131,8 +142,13 @@ class ShardDataset(EpochDataset):
         later = recipe.fixed_warps(window.output_size) if recipe else []
         return None if later is None else [Warp.of(window), *later]
 
+    def rows_of(self, request: BatchRequest) -> np.ndarray:
+        if request.by_row:
+            return np.asarray(request.places, np.int64)
+        return self.selection.rows_at(request.places, self.view.seed, request.epoch)
+
     def index_rows(self, request: BatchRequest) -> pa.Table:
-        return self.selection.take(request.places, self.view.seed, request.epoch)
+        return self.selection.take(self.rows_of(request))
 
     def samples(self, request: BatchRequest) -> list[Row]:
         samples = self.reader.samples(self.index_rows(request), request)

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from raydata.columns import Columns
 from raydata.core.records import Row
-from raydata.store.mapped import MappedTable
+from raydata.store.shard import is_whole
+from raydata.training.dataset.index import Index
 
 _EXACT = 1 << 53  # a float64 holds every integer up to this
 
@@ -20,7 +21,7 @@ class SmallValues:
     """Numbers and booleans with a null among them are floats, and the null is NaN. Integers that
     a float would round keep their nulls as None. An unsigned 64-bit integer stays one."""
 
-    def __init__(self, columns: Columns, schema: pa.Schema, parts: Sequence[MappedTable]) -> None:
+    def __init__(self, columns: Columns, schema: pa.Schema, parts: Sequence[Index]) -> None:
         self._blanks = {name: kind.blank for name, kind in columns.items()}
         self._types: dict[str, Callable[[Any], Any]] = {}
         for name, kind in columns.items():
@@ -28,12 +29,11 @@ class SmallValues:
                 continue
             stored = schema.field(name).type
             values = stored.value_type if pa.types.is_dictionary(stored) else stored
-            own = [part.column(name) for part in parts]
             if pa.types.is_string(values) or pa.types.is_large_string(values):
                 self._blanks[name] = ""
-            elif any(column.null_count for column in own) and _fits_floats(stored, own):
+            elif pa.types.is_floating(stored) or _needs_floats(name, stored, parts):
                 self._blanks[name], self._types[name] = math.nan, float
-            elif stored == pa.uint64() and _largest(own) >= 1 << 63:
+            elif stored == pa.uint64() and _largest(name, parts) >= 1 << 63:
                 # torch cannot batch NumPy's own scalars of this type.
                 self._types[name] = functools.partial(np.array, dtype=np.uint64)
 
@@ -52,12 +52,13 @@ class SmallValues:
         return samples
 
 
-def _fits_floats(kind: pa.DataType, columns: list[pa.ChunkedArray]) -> bool:
-    if pa.types.is_integer(kind):
-        return _largest(columns) <= _EXACT
-    return pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+def _needs_floats(name: str, kind: pa.DataType, parts: Sequence[Index]) -> bool:
+    if not (is_whole(kind) and any(part.has_nulls(name) for part in parts)):
+        return False
+    return pa.types.is_boolean(kind) or _largest(name, parts) <= _EXACT
 
 
-def _largest(columns: list[pa.ChunkedArray]) -> int:
+def _largest(name: str, parts: Sequence[Index]) -> int:
+    columns = [part.column(name) for part in parts]
     ends = (pc.min_max(column).as_py() for column in columns if column.null_count < len(column))
     return max((abs(value) for pair in ends for value in pair.values()), default=0)

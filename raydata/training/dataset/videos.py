@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.columns import Clip, ColumnType, Key, Value
+from raydata.core import seeds
 from raydata.core.errors import BadInput, UsageError
 from raydata.core.ledger import escaped
+from raydata.core.log import warn_once
 from raydata.core.options import Clips
 from raydata.core.records import Reference, Row
 from raydata.decoders.clips import ClipDecoder
@@ -22,7 +24,6 @@ from raydata.store.layout import Layout
 from raydata.training.augment.view import View
 from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.classes import check_listed, holds_classes, numbering
-from raydata.training.dataset.notices import warn_once
 from raydata.training.dataset.options import FrameSampling, Query
 from raydata.training.dataset.samples import finished, recipe_of
 from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
@@ -67,6 +68,10 @@ class VideoFiles(EpochDataset):
 
     def __len__(self) -> int:
         return len(self._table)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return f"{seeds.hashed(*self._keys().to_pylist()):016x}"
 
     def _keys(self) -> pa.ChunkedArray:
         return self._table["key"]

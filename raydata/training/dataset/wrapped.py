@@ -4,7 +4,10 @@ import functools
 from typing import Any
 
 import numpy as np
+import torch
+import xxhash
 
+from raydata.core import seeds
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
 from raydata.training.augment.view import View
@@ -27,6 +30,12 @@ class WrappedDataset(EpochDataset):
 
     def __len__(self) -> int:
         return len(self.outer)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        chosen = self.outer.indices if type(self.outer) is torch.utils.data.Subset else ()
+        places = xxhash.xxh3_64_hexdigest(np.asarray(chosen, np.int64).tobytes())
+        return f"{seeds.hashed(places, *(inner.fingerprint for inner in self._inner)):016x}"
 
     def set_epoch(self, epoch: int) -> None:
         for dataset in self._inner:

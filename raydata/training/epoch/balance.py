@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydata.columns import ColumnType, Label
+from raydata.columns import ClassList, ColumnType, Label
 from raydata.core import seeds
 from raydata.core.errors import UsageError
 from raydata.training.epoch.shuffle import permutation
@@ -20,6 +20,8 @@ def row_weights(name: str, kind: ColumnType, column: pa.ChunkedArray) -> np.ndar
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     is_label = isinstance(kind, Label) or name == "label"
+    if isinstance(kind, ClassList):
+        return _weights_of_sets(column)
     if pa.types.is_nested(column.type) or (is_label and pa.types.is_floating(column.type)):
         raise UsageError(
             f"balance needs one class or one weight for each row, and {name} holds "
@@ -41,25 +43,40 @@ def row_weights(name: str, kind: ColumnType, column: pa.ChunkedArray) -> np.ndar
     return 1 / np.bincount(classes)[classes]
 
 
-def draws(weights: np.ndarray, buckets: np.ndarray | None, seed: int, epoch: int) -> np.ndarray:
-    """Draw as many rows as there are. Each is drawn as often as its weight is due, rounded up or
+def _weights_of_sets(column: pa.ChunkedArray) -> np.ndarray:
+    """Weigh rows as if a class were drawn first, and then one of its rows. Those with no class
+    count as one more."""
+    rows, labels = (f(column).to_numpy() for f in (pc.list_parent_indices, pc.list_flatten))
+    base = int(labels.max(initial=0)) + 1
+    rows, labels = np.divmod(np.unique(rows * base + labels), base)
+    weights = np.bincount(rows, 1 / np.bincount(labels)[labels], len(column)).astype(np.float64)
+    if (bare := weights == 0).any():
+        logger.warning("balance draws the %d rows with no class as often as a class.", bare.sum())
+        weights[bare] = 1 / bare.sum()
+    return weights
+
+
+def draws(
+    weights: np.ndarray, buckets: np.ndarray | None, seed: int, epoch: int, count: int
+) -> np.ndarray:
+    """Draw `count` rows, in their order. Each is drawn as often as its weight is due, rounded up or
     down at random, and its nth repeat is `row + n * len(weights)`.
 
     Each bucket gets the same number of draws in every epoch, so all epochs have equal steps.
     """
-    count = len(weights)
+    rows_in_all = len(weights)
     if not weights.any():
         raise UsageError(f"No row of epoch {epoch} has a weight above 0.")
-    buckets = np.zeros(count, np.int16) if buckets is None else buckets
+    buckets = np.zeros(rows_in_all, np.int16) if buckets is None else buckets
     totals = np.cumsum(np.bincount(buckets, weights))
     shares = np.diff(np.round(totals / totals[-1] * count).astype(np.int64), prepend=0)
-    order = permutation(count, "balance", seed, epoch)
+    order = permutation(rows_in_all, "balance", seed, epoch)
     offset = seeds.Draws("balance", seed, epoch).uniform()
-    times = np.zeros(count, np.int64)
+    times = np.zeros(rows_in_all, np.int64)
     for bucket in np.flatnonzero(shares):
         rows = order[buckets[order] == bucket]
         due = np.cumsum(weights[rows])
         marks = np.minimum(due / due[-1] * shares[bucket] + offset, shares[bucket])
         times[rows] = np.diff(marks.astype(np.int64), prepend=0)
     repeats = np.arange(count) - np.repeat(np.cumsum(times) - times, times)
-    return np.repeat(np.arange(count), times) + repeats * count
+    return np.repeat(np.arange(rows_in_all), times) + repeats * rows_in_all

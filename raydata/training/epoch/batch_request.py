@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from raydata.store.cache import Spans
+
+# A remote blob is read from a copy of its shard in the cache (True), from a copy of some spans of
+# that shard, or by a request of its own (False).
+Route = bool | Spans
+
 
 class EpochIndex(NamedTuple):
     """This index brings its epoch along, even to a DataLoader's persistent workers."""
@@ -10,7 +16,8 @@ class EpochIndex(NamedTuple):
     place: int
     epoch: int
     repeat: int = 0
-    streams: bool = False
+    streams: Route = False
+    by_row: bool = False
 
 
 Indices = list[EpochIndex] | list[int]
@@ -22,10 +29,14 @@ class BatchRequest:
 
     places: list[int]
     epoch: int
-    # This counts how often `balance` has drawn each place before. Every repeat has its own crop.
+    # This counts how often each place has been drawn before. Every repeat has its own crop.
     repeats: list[int] | None = None
-    # The order comes back to the same shards, so remote ones are worth copying to the cache.
-    streams: bool = False
+    # Either each sample's route, or whether the order comes back to the same shards, so that
+    # remote ones are worth copying to the cache.
+    streams: bool | list[Route] = False
+    # The places count all the rows of a weighted mixture, and not only those of this epoch.
+    by_row: bool = False
+    padding: int = 0  # so many of the last places only fill the batch
 
     def seed_keys(self, keys: list[str]) -> list[str]:
         """Return the text that seeds each sample's random choices, given the samples' keys."""
@@ -35,6 +46,11 @@ class BatchRequest:
         return [f"{key}\0{repeat}" if repeat else key for key, repeat in pairs]
 
     def indices(self) -> list[EpochIndex]:
-        repeats = self.repeats or [0] * len(self.places)
-        pairs = zip(self.places, repeats, strict=True)
-        return [EpochIndex(place, self.epoch, repeat, self.streams) for place, repeat in pairs]
+        count = len(self.places)
+        routes = self.streams if isinstance(self.streams, list) else [self.streams] * count
+        return [
+            EpochIndex(place, self.epoch, repeat, route, self.by_row)
+            for place, repeat, route in zip(
+                self.places, self.repeats or [0] * count, routes, strict=True
+            )
+        ]

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from raydata.core.errors import UsageError
-from raydata.training.epoch.plan import EpochPlan, Position
+from raydata.training.epoch.plan import EpochPlan, Leg, Position
 from raydata.training.epoch.schedule import Ranks, Schedule
+from raydata.training.epoch.shuffled_plan import ShuffledPlan
+from raydata.training.epoch.streamed_plan import StreamedPlan
 
 State = dict[str, Any]
 
@@ -31,16 +33,23 @@ class EpochCursor:
         ranks = ranks or (self._plan.ranks if self._plan and self.begun else self.schedule.ranks())
         if self._plan is None or (self._plan.start, self._plan.ranks) != (self.start, ranks):
             self._plan = None  # its order is freed before the next one is made
-            self._plan = EpochPlan(self.schedule, self.start, ranks)
+            self._plan = self._new_plan(self.start, ranks)
         return self._plan
+
+    def _new_plan(self, start: Position, ranks: Ranks) -> EpochPlan:
+        """An epoch that was begun in one kind of order is finished in it."""
+        schedule, shards = self.schedule, self.schedule.dataset.shard_sizes
+        if schedule.steps:
+            return StreamedPlan(schedule, start, ranks, start.legs or _legs(self.loaded_state))
+        if start.legs or (shards and shards.remote and not start.seen):
+            return StreamedPlan(schedule, start, ranks, start.legs)
+        return ShuffledPlan(schedule, start, ranks)
 
     def steps_per_epoch(self, ranks: Ranks | None = None) -> int:
         """Count the batches of this epoch from its start, wherever the pass begins."""
         if not (self.start.seen or self.start.finished):
             return len(self.plan(ranks))
-        return len(
-            EpochPlan(self.schedule, Position(self.start.epoch), ranks or self.schedule.ranks())
-        )
+        return len(self._new_plan(Position(self.start.epoch), ranks or self.schedule.ranks()))
 
     def move(self, start: Position) -> None:
         self.start, self.begun, self.steps = start, False, 0
@@ -85,11 +94,14 @@ class EpochCursor:
             "seed": data.order_seed,
             "windows": plan.shard_groups,  # under the name that saved states have
             "round_size": plan.round_size,
+            "data": data.fingerprint,
         }
         if sampling := self.schedule.sampling:
             state["sampling"] = sampling
         if len(at.seen) > 1:
             state["lanes"] = list(at.seen)
+        if at.legs:
+            state["legs"] = list(map(list, at.legs))
         return state
 
     def current_state(self) -> State:
@@ -100,18 +112,34 @@ class EpochCursor:
         if not isinstance(state, Mapping) or {"epoch", "seen"} - set(state):
             raise UsageError(f"This is not what a loader's state_dict() gives: {state!r:.80}")
         start = Position(int(state["epoch"]))
+        if state["seen"] or state.get("legs"):
+            self._check(state)
         if state["seen"]:
-            data, sampling = self.schedule.dataset, self.schedule.sampling
-            now = {"samples": len(data), "seed": data.order_seed, "sampling": sampling}
-            if "round_size" not in state:  # an older state, which does not record `evaluate`
-                del now["sampling"]
-            for name, value in now.items():
-                if (then := state.get(name, "")) != value:
-                    raise UsageError(
-                        f"The checkpoint is from the middle of an epoch with {name} {then!r}, "
-                        f"and this dataset has {value!r}."
-                    )
             seen = tuple(map(int, state.get("lanes") or [state["seen"]]))
-            start = Position(start.epoch, seen, int(state["windows"]))
+            start = Position(start.epoch, seen, int(state["windows"]), legs=_legs(state))
         self.move(start)
-        self.loaded_state = dict(state)
+        self.loaded_state, self._plan = dict(state), None
+
+    def _check(self, state: Mapping[str, Any]) -> None:
+        """Refuse a state whose place would mean other samples here."""
+        data, sampling = self.schedule.dataset, self.schedule.sampling
+        now = {"samples": len(data), "seed": data.order_seed, "sampling": sampling}
+        if "round_size" not in state:  # an older state, which does not record `evaluate`
+            del now["sampling"]
+        if "data" in state:
+            now["data"] = data.fingerprint
+        for name, value in now.items():
+            if (then := state.get(name, "")) == value:
+                continue
+            found = f"with {name} {then!r}, and this dataset has {value!r}"
+            if name == "data":
+                found = "of other rows, or of the same datasets in another order"
+            raise UsageError(
+                f"The checkpoint is from the middle of {'an epoch' if state['seen'] else 'a run'} "
+                f"{found}. To go on with the next epoch, call "
+                f"set_epoch({state['epoch'] + bool(state['seen'])}) in place of load_state_dict."
+            )
+
+
+def _legs(state: Mapping[str, Any] | None) -> tuple[Leg, ...]:
+    return tuple(Leg(*leg) for leg in (state or {}).get("legs", ()))

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from raydata.core import cpus
+
 
 def ranks_per_machine(world_size: int) -> int:
     """Count the consecutive ranks that share a machine. The count divides `world_size`.
@@ -28,8 +30,7 @@ def ranks_per_machine(world_size: int) -> int:
 
 def cores() -> int:
     """Count the cores that this rank has to itself."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    usable = usable or 1
+    usable = cpus.cores()
     if not (tasks := _from_slurm()):
         return max(1, usable // (_number("LOCAL_WORLD_SIZE") or _local_ranks()))
     if granted := _number("SLURM_CPUS_PER_TASK"):

@@ -1,20 +1,36 @@
-"""A plan orders the samples of one epoch, and cuts them into one rank's batches.
+"""A plan has one rank's batches, from a position to the end of its epoch.
 
-All ranks walk one order, which depends only on the seed and the epoch. So the samples that have
-been seen are a prefix of it, and one integer resumes an epoch at any world size. With buckets the
-order is sorted into *lanes* of one shape, and each lane has such an integer.
+A *round* is one step of all ranks. With buckets the samples are sorted into *lanes* of one shape,
+and each round takes from one lane.
 """
 
-import functools
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from raydata.core.errors import UsageError
-from raydata.training.epoch import balance
+from raydata.core import seeds
 from raydata.training.epoch.batch_request import BatchRequest
 from raydata.training.epoch.schedule import Ranks, Schedule
-from raydata.training.epoch.shuffle import grouped, permutation
+
+
+class Leg(NamedTuple):
+    """A leg is a run of rounds on one set of machines. A resume on another set begins the next."""
+
+    world_size: int
+    ranks_per_machine: int
+    batch_size: int
+    shuffle_bytes: int  # of shards that a machine mixes at once; 0 says that they play no part
+    drop_last: bool
+    equal_steps: bool
+    rounds: int = 0
+
+    @property
+    def machines(self) -> int:
+        return self.world_size // self.ranks_per_machine
 
 
 @dataclass(frozen=True)
@@ -22,100 +38,92 @@ class Position:
     """A position says how far all ranks together have come."""
 
     epoch: int = 0
-    seen: tuple[int, ...] = ()  # samples of each lane; empty at the start of an epoch
-    shard_groups: int | None = None  # of the order that `seen` counts in
+    seen: tuple[int, ...] = ()  # samples, by lane in a shuffled plan; empty at an epoch's start
+    shard_groups: int | None = None  # of the shuffled order that `seen` counts in
     finished: bool = False
+    legs: tuple[Leg, ...] = ()  # of a streamed plan: this epoch's, or with `steps` the whole run's
 
 
-class EpochPlan:
-    """The plan has one rank's batches from `start` to the end of its epoch.
+class Visits(NamedTuple):
+    """Each entry is a stretch of steps that reads `draws` of some neighbouring rows of a shard."""
 
-    A *round* is one step of all ranks: up to `batch_size * world_size` neighbours in a lane.
-    """
+    shard: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    start: np.ndarray  # of the rows
+    stop: np.ndarray
+    draws: np.ndarray
+
+
+def dealt(size: int, world_size: int, batch_size: int, equal_steps: bool) -> np.ndarray:
+    """Count each rank's samples in a round of `size`. With `equal_steps` the first ranks are filled
+    first, so that the padding comes last once the batches are gathered."""
+    ranks = np.arange(world_size)
+    if equal_steps:
+        return np.clip(size - ranks * batch_size, 0, batch_size)
+    return (size - ranks + world_size - 1) // world_size
+
+
+def stirred(request: BatchRequest) -> BatchRequest:
+    """Shuffle a batch. MixUp pairs neighbours, which must not be copies or all of one dataset."""
+    order = seeds.permutation(len(request.places), "batch", request.epoch, request.places[0])
+    places, repeats = (
+        np.take(each, order).tolist() for each in (request.places, request.repeats or [])
+    )
+    return dataclasses.replace(request, places=places, repeats=repeats)
+
+
+class EpochPlan(ABC):
+    rounds: int
+    left_out: int
+    shard_groups = 1
+    streams = True  # the cache can hold every remote shard while it is in use
+    _idle: Sequence[int] = ()  # the short rounds in which this rank has no sample, in order
 
     def __init__(self, schedule: Schedule, start: Position, ranks: Ranks) -> None:
         self.schedule, self.start, self.ranks = schedule, start, ranks
         self.dataset = schedule.dataset
-        self.shard_groups = start.shard_groups or self.dataset.shard_groups
         self.round_size = schedule.batch_size * ranks.world_size
-        counts, shuffled_at = np.array([len(self.dataset)]), None
-        if self.dataset.bucketing:
-            counts, shuffled_at = self._sort_into_lanes()
-        self._seen = np.array(start.seen or [0] * len(counts), np.int64)
-        if len(self._seen) != len(counts) or (self._seen > counts).any():
-            raise UsageError("The checkpoint is from the middle of an epoch of other data.")
-        left = (counts - self._seen) * (not start.finished)
-        unit = self.round_size if schedule.drop_last else ranks.world_size
-        spare = left % (1 if schedule.evaluate else unit)
-        self.left_out = int(spare.sum())
-        firsts = np.cumsum(counts) - counts + self._seen
-        ends = firsts + left - spare
-        starts = [np.arange(*span, self.round_size) for span in zip(firsts, ends, strict=True)]
-        self._lanes = np.repeat(np.arange(len(counts)), [len(own) for own in starts])
-        self._starts = np.concatenate(starts)
-        if shuffled_at is not None:
-            # Rounds follow their first samples, so that the lanes mix, also after a resume.
-            turn = np.argsort(shuffled_at[self._starts])
-            self._lanes, self._starts = self._lanes[turn], self._starts[turn]
-        self._sizes = np.minimum(self.round_size, ends[self._lanes] - self._starts)
-        self._own = np.flatnonzero(self._sizes > ranks.rank)
 
-    @functools.cached_property
-    def _order(self) -> np.ndarray | None:
-        """The order holds places, or is None if they come as stored. The nth repeat of a place
-        is `place + n * len(dataset)`."""
-        schedule, data, epoch = self.schedule, self.dataset, self.start.epoch
-        if schedule.evaluate:
-            return None
-        order = permutation(len(data), "order", data.order_seed, epoch)
-        if schedule.balance is not None:
-            weights = data.weights(schedule.balance, epoch)
-            order = balance.draws(weights, data.buckets(epoch), data.order_seed, epoch)[order]
-        if (groups := self._groups(order)) is not None:
-            order = grouped(order, groups)
-        return order
+    @abstractmethod
+    def round_length(self, round: int) -> int:
+        """Count the samples of all ranks in a round."""
 
-    def _groups(self, order: np.ndarray) -> np.ndarray | None:
-        if self.shard_groups == 1 or self.schedule.evaluate:
-            return None
-        groups = self.dataset.groups(self.start.epoch, self.shard_groups)
-        return None if groups is None else groups[order % len(self.dataset)]
+    @abstractmethod
+    def _request(self, round: int) -> BatchRequest:
+        """Return this rank's samples of a round."""
 
-    def _sort_into_lanes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sort the order, and return each lane's length and where each sample stood before."""
-        order = np.arange(len(self.dataset)) if self._order is None else self._order
-        buckets = self.dataset.buckets(self.start.epoch)
-        assert buckets is not None
-        lanes = buckets[order % max(1, len(self.dataset))]
-        if (groups := self._groups(order)) is not None:  # a batch must not wait for a later group
-            lanes = groups.astype(np.int32) * (int(buckets.max()) + 1) + lanes
-        shuffled_at = np.argsort(lanes, kind="stable")
-        self._order = order[shuffled_at]
-        return np.bincount(lanes, minlength=1), shuffled_at
+    @abstractmethod
+    def _filler(self, round: int) -> int:
+        """Return the place of a sample that has this round's shape."""
+
+    @abstractmethod
+    def _position(self, rounds: int) -> Position: ...
+
+    def visits(self) -> Visits | None:
+        """Return when this machine reads each shard, if that is known without a look at every
+        batch."""
+        return None
 
     def __len__(self) -> int:
-        return len(self._own)
+        return self.rounds - len(self._idle)
 
-    @property
-    def streams(self) -> bool:
-        """An order streams if the cache can hold every remote shard while it is in use."""
-        return self.schedule.evaluate or self.shard_groups >= self.dataset.shard_groups
+    def _round(self, step: int) -> int:
+        for idle in self._idle:
+            step += idle <= step
+        return step
 
     def request(self, step: int) -> BatchRequest:
-        at = self._own[step]
-        first, stride = self._starts[at], self.ranks.world_size
-        own = np.arange(first + self.ranks.rank, first + self._sizes[at], stride)
-        draws = own if self._order is None else self._order[own]
-        repeats, places = np.divmod(draws, len(self.dataset))
-        return BatchRequest(places.tolist(), self.start.epoch, repeats.tolist(), self.streams)
+        request = self._request(round := self._round(step))
+        places, schedule = request.places, self.schedule
+        if schedule.equal_steps and (lacking := schedule.batch_size - len(places)):
+            filled = places + (places[:1] or [self._filler(round)]) * lacking
+            return dataclasses.replace(request, places=filled, repeats=None, padding=lacking)
+        return request
 
     def after(self, steps: int) -> Position:
         """Return the position once this rank has taken so many batches."""
         if steps >= len(self):
-            return Position(self.start.epoch, finished=True)
-        rounds = self._own[steps - 1] + 1 if steps > 0 else 0
-        more = np.bincount(self._lanes[:rounds], self._sizes[:rounds], len(self._seen))
-        seen = self._seen + more.astype(np.int64)
-        if not seen.any():
-            return Position(self.start.epoch)
-        return Position(self.start.epoch, tuple(seen.tolist()), self.shard_groups)
+            legs = self._position(self.rounds).legs if self.schedule.steps else ()
+            return Position(self.start.epoch, finished=True, legs=legs)
+        return self._position(self._round(steps - 1) + 1 if steps > 0 else 0)

@@ -7,14 +7,16 @@ import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from raydata.core.api import public
+from raydata.core.errors import UsageError
 from raydata.core.records import Row
+from raydata.training.compat import call_stack
 from raydata.training.compat.framework_sampler import FrameworkSampler
 from raydata.training.dataset.wrapped import as_epoch_dataset
 from raydata.training.epoch.batch_request import BatchRequest
 from raydata.training.epoch.plan import EpochPlan
 from raydata.training.epoch.schedule import Schedule
 from raydata.training.loader import prefetch
-from raydata.training.loader.producer import BatchProducer
+from raydata.training.loader.producer import BatchProducer, padding_of
 
 
 class EpochSampler(FrameworkSampler):
@@ -33,6 +35,11 @@ class EpochSampler(FrameworkSampler):
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        ranks_per_machine: int | None = None,
+        shuffle_gb: float | None = None,
+        equal_steps: bool = False,
+        repeats: int = 1,
+        steps: int | None = None,
     ) -> None:
         # Lightning makes a batch sampler anew, around a sampler of its own.
         if isinstance(dataset, DistributedSampler):
@@ -40,9 +47,25 @@ class EpochSampler(FrameworkSampler):
             dataset, evaluate = dataset.dataset, not (dataset.shuffle or drop_last)
         elif isinstance(dataset, SequentialSampler):
             dataset, evaluate = dataset.data_source, True
+        if (former := call_stack.sampler_being_remade(EpochSampler)) is not None:
+            given = former._schedule
+            evaluate = given.evaluate if call_stack.in_fabric() else evaluate
+            ranks_per_machine, shuffle_gb = given.ranks_per_machine, given.shuffle_gb
+            equal_steps = given.equal_steps and evaluate
+            repeats, steps = (1, None) if evaluate else (given.repeats, given.steps)
         self.dataset, self.drop_last = dataset, drop_last
         data = as_epoch_dataset(dataset)
-        super().__init__(Schedule(data, batch_size, evaluate, drop_last, None, rank, world_size))
+        schedule = Schedule(
+            *(data, batch_size, evaluate, drop_last, None, rank, world_size),
+            *(ranks_per_machine, shuffle_gb, equal_steps, repeats, steps),
+        )
+        super().__init__(schedule)
+
+    def padding(self, step: int) -> torch.Tensor:
+        """With `equal_steps`, tell which samples of a step, counted from 0, only fill a place."""
+        if not self._schedule.equal_steps:
+            raise UsageError("Only a sampler with equal_steps=True has padding.")
+        return padding_of(self._cursor.plan().request(step))
 
     def _requests(self, plan: EpochPlan) -> Generator[BatchRequest, None, None]:
         return prefetch.requests(plan)

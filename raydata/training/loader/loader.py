@@ -10,7 +10,7 @@ import torch
 from raydata.core.api import public
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
-from raydata.training.compat import call_stack, skipped_batches
+from raydata.training.compat import accelerate, call_stack, skipped_batches
 from raydata.training.compat.lightning import LightningAwareCursor
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset.collate import collate
@@ -33,8 +33,12 @@ class Loader(LoadsOldPickles):
         dataset: What `open_dataset` returns, or a Subset or other wrapper of it.
         batch_size: On each rank.
         evaluate: Every sample exactly once, in the stored order. Ranks may differ in steps.
+        equal_steps: With `evaluate`, fill every rank's batches alike; `padding` marks the filling.
         drop_last: Leave out the samples that do not fill a batch on every rank.
         balance: A column. Its classes come equally often; if it holds floats, they are weights.
+        repeats: A sample comes so many times in a step, each with its own augmentation. An epoch
+            keeps its length, and so has only a part of the samples.
+        steps: The length of an epoch. The data repeats, or goes on where the last epoch stopped.
         pad: Pad pictures of any size to the batch's largest, rounded up to a multiple of this.
             `image_size` has each one's own height and width.
         collate_fn: Makes a batch of a list of samples, in place of `raydata.collate`.
@@ -46,6 +50,10 @@ class Loader(LoadsOldPickles):
             They are threads, or processes for Python transforms, `collate_fn`, wrappers or videos.
             0 decodes each batch when it is asked for.
         rank, world_size: By default those of torch.distributed when a pass begins.
+        ranks_per_machine: So many consecutive ranks share a machine, and its part of a remote
+            dataset. By default it is what torchrun, SLURM or Ray Train says.
+        shuffle_gb: The size of the remote shards that a machine mixes at once, the same on all
+            ranks. By default it is the cache's size on one machine, and 20 on several.
     """
 
     @public
@@ -62,13 +70,21 @@ class Loader(LoadsOldPickles):
         workers: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        ranks_per_machine: int | None = None,
+        shuffle_gb: float | None = None,
+        equal_steps: bool = False,
+        repeats: int = 1,
+        steps: int | None = None,
         pad: int | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         batch_transform: Callable[..., Any] | None = None,
     ) -> None:
         data = as_epoch_dataset(dataset)
         self.dataset, self.batch_size = dataset, batch_size
-        schedule = Schedule(data, batch_size, evaluate, drop_last, balance, rank, world_size)
+        schedule = Schedule(
+            *(data, batch_size, evaluate, drop_last, balance, rank, world_size),
+            *(ranks_per_machine, shuffle_gb, equal_steps, repeats, steps),
+        )
         self._cursor = LightningAwareCursor(schedule)
         collation = Collation.of(data, pad, collate_fn)
         self._producer = BatchProducer(data, device, decode, workers, collation, batch_transform)
@@ -114,9 +130,10 @@ class Loader(LoadsOldPickles):
         token = self._current_pass = object()
         try:
             with contextlib.closing(self._producer.batches(plan)) as batches:
-                for batch in batches:
+                for step, batch in enumerate(batches):
                     self._cursor.steps += 1
-                    yield batch
+                    with accelerate.gathering_without_padding(plan, step):
+                        yield batch
                     if self._current_pass is not token:
                         raise UsageError(
                             "This pass cannot go on, since its Loader has begun another or was "
@@ -128,6 +145,7 @@ class Loader(LoadsOldPickles):
 
     def _begin(self) -> EpochPlan:
         plan, self._indices_handed_out = self._cursor.begin(), False
+        accelerate.warn_of_unequal_steps(plan)
         data, evaluate = plan.dataset, plan.schedule.evaluate
         if not (len(plan) or evaluate or self._cursor.steps_per_epoch()):
             need = plan.round_size if plan.schedule.drop_last else plan.ranks.world_size

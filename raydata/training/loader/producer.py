@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -105,8 +105,10 @@ class BatchProducer(LoadsOldPickles):
             if self._decode == "ray":
                 batches = closed(self._on_ray(noted(map(plan.request, range(len(plan))))))
             else:
+                # Processes are given two batches each, and the other ranks are a step or two away.
+                lag = self.workers * (1 + self.collation.runs_python) + 3
+                requests = noted(closed(prefetch.requests(plan, lag)))
                 kernel.warn_if_missing()
-                requests = noted(closed(prefetch.requests(plan)))
                 batches = closed(self._on_this_machine(requests, device))
             if self._device_decoder is not None or not device.is_host:
                 finish = self._device_decoder and functools.partial(
@@ -116,7 +118,10 @@ class BatchProducer(LoadsOldPickles):
                 moved = closed(map_ahead(ThreadPoolExecutor(1), move, batches, 1))
                 batches = map(device.handed_over, moved)
             for batch in batches:
-                yield self._finished(batch, under_way.popleft(), device.torch)
+                request = under_way.popleft()
+                if plan.schedule.equal_steps:
+                    batch = _marked(batch, padding_of(request).to(device.torch))
+                yield self._finished(batch, request, device.torch)
 
     def _finished(self, batch: Any, request: BatchRequest, device: torch.device | None) -> Any:
         """The transform runs on the program's thread, as the generators belong to the process."""
@@ -148,3 +153,14 @@ class BatchProducer(LoadsOldPickles):
         from raydata.training.loader import ray_tasks
 
         return ray_tasks.batches(self.collation, requests, self._workers)
+
+
+def padding_of(request: BatchRequest) -> torch.Tensor:
+    """Tell for each sample whether it only fills a place."""
+    return torch.arange(len(request.places)) >= len(request.places) - request.padding
+
+
+def _marked(batch: Any, padding: torch.Tensor) -> dict[str, Any]:
+    if not isinstance(batch, Mapping) or "padding" in batch:
+        raise UsageError("equal_steps needs a batch that is a dict, to which it can add padding.")
+    return {**batch, "padding": padding}

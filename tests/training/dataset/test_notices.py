@@ -8,7 +8,7 @@ from support.pictures import put
 
 import raydata
 from raydata import ImageFolder, Loader, open_dataset
-from raydata.training.dataset.notices import warn_once
+from raydata.core.log import warn_once
 
 
 @pytest.fixture
