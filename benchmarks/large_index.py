@@ -137,7 +137,7 @@ def _bucket_of(count: int, home: Path) -> str:
     for number in {0, *visits.shard[visits.first < 2 * STEPS + 50].tolist()}:
         for name in (shard_file(job, 0), part(0, ".parquet", INDEX)):
             own = name.replace(part(0), part(number))
-            folder.write_bytes(own, storage.read_bytes(one.path(name)))
+            folder.write(own, storage.read_bytes(one.path(name)))
     return folder.uri
 
 

@@ -11,6 +11,7 @@ import importlib
 import json
 import multiprocessing
 import os
+import shutil
 import socket
 import sys
 import time
@@ -120,12 +121,13 @@ def read(contender: str, folder: Path, phase: str, port: str) -> None:
     clock starts before the dataset is opened."""
     os.environ["MASTER_PORT"] = port
     dist.init_process_group("gloo")
+    shutil.rmtree(folder / "cache", ignore_errors=True)
     epochs, loader = [], None
     for number in range(2 if phase == "train" else 1):
         dist.barrier()
         before, start = link_counts(), time.perf_counter()
         if loader is None:
-            loader = globals()[contender](f"s3://data/{contender}", str(folder / f"{phase}-cache"))
+            loader = globals()[contender](f"s3://data/{contender}", str(folder / "cache"))
         if phase == "resume":
             loader.load_state_dict(torch.load(folder / "state.pt", weights_only=False))
         epoch: dict[str, Any] = {"batches": []}

@@ -136,7 +136,7 @@ def test_an_editor_sees_every_public_name_with_its_signature_and_docstring():
     for name in raydata.__all__:
         call = getattr(raydata, name)
         assert f"import {name} as {name}" in source and inspect.getdoc(call), name
-        if name != "RaydataError":
+        if name not in ("RaydataError", "Views"):  # whose keywords are the user's columns
             kinds = [each.kind for each in inspect.signature(call).parameters.values()]
             assert inspect.Parameter.VAR_KEYWORD not in kinds, name
 

@@ -197,7 +197,7 @@ def machine(s3, tmp_path, monkeypatch):
 def downloaded(proxy, sizes):
     total = 0
     for request in proxy.requests:
-        name = request.path.rpartition("/")[2]
+        name = request.path.split("/", 3)[-1]
         if request.method == "GET" and "__raydata" not in request.path and name in sizes:
             start, stop = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
             total += min(stop + 1, sizes[name]) - start

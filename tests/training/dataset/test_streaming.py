@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,9 +101,12 @@ def test_a_dataset_larger_than_the_cache_streams_through_it_and_resumes(
     for batch in loader:
         seen += numbers([batch])
         states.append(loader.state_dict())
-    assert sorted(seen) == list(range(3200)) and len(proxy.requests) == 16
+    assert sorted(seen) == list(range(3200))
+    assert len([request for request in proxy.requests if "/index/" not in request.path]) == 16
+    assert len({request.path for request in proxy.requests}) == len(proxy.requests)
     assert sum(path.stat().st_size for path in own_cache.glob("*.shard")) <= capacity
-    assert len({number // 200 for number in seen[:100]}) == 4
+    mixed = [len({number // 200 for number in seen[at : at + 100]}) for at in range(0, 3200, 100)]
+    assert min(mixed) >= 2 and statistics.median(mixed) >= 4
     loader.load_state_dict(states[299])
     assert numbers(loader) == seen[3000:]
 
