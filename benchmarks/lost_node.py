@@ -115,5 +115,5 @@ def train(server: S3, ports: list[int], home: Path) -> tuple[dict[str, torch.Ten
             loop.fit(task, loop.parser(None, 32).parse_args(list(map(str, words))))
         finally:
             ray.shutdown()
-    newest = max((home / "run").glob("checkpoint_*"))
+    newest = max((home / "run").glob("checkpoint_*/"))
     return torch.load(newest / "state.pt")["model"], time.perf_counter() - start

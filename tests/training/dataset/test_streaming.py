@@ -2,7 +2,6 @@
 
 import hashlib
 import pickle
-import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,7 +105,7 @@ def test_a_dataset_larger_than_the_cache_streams_through_it_and_resumes(
     assert len({request.path for request in proxy.requests}) == len(proxy.requests)
     assert sum(path.stat().st_size for path in own_cache.glob("*.shard")) <= capacity
     mixed = [len({number // 200 for number in seen[at : at + 100]}) for at in range(0, 3200, 100)]
-    assert min(mixed) >= 2 and statistics.median(mixed) >= 4
+    assert min(mixed) >= 3  # the index of such small rows takes much of the cache
     loader.load_state_dict(states[299])
     assert numbers(loader) == seen[3000:]
 
