@@ -55,15 +55,6 @@ class Visits(NamedTuple):
     draws: np.ndarray
 
 
-def dealt(size: int, world_size: int, batch_size: int, equal_steps: bool) -> np.ndarray:
-    """Count each rank's samples in a round of `size`. With `equal_steps` the first ranks are filled
-    first, so that the padding comes last once the batches are gathered."""
-    ranks = np.arange(world_size)
-    if equal_steps:
-        return np.clip(size - ranks * batch_size, 0, batch_size)
-    return (size - ranks + world_size - 1) // world_size
-
-
 def stirred(request: BatchRequest) -> BatchRequest:
     """Shuffle a batch. MixUp pairs neighbours, which must not be copies or all of one dataset."""
     order = seeds.permutation(len(request.places), "batch", request.epoch, request.places[0])

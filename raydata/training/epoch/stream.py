@@ -45,8 +45,8 @@ class Stream:
     def __post_init__(self) -> None:
         self._seed = seeds.hashed(self.schedule.dataset.order_seed, self.source.part.rows.start)
         # With `steps`, machines take equally many draws of a cycle, and so stay in the same one.
-        self._first_length = int(self.shares.min())
         self._length = max(1, self.source.size // self.leg.machines)
+        self._first_draws = self._length if self.progress.pieces is None else int(self.shares.min())
         self._draws = functools.lru_cache(1)(self._cycle_draws)
         self._order = functools.lru_cache(1)(self._machine_order)
 
@@ -105,10 +105,6 @@ class Stream:
             return self.progress.cycle, draw
         later, position = divmod(draw - self._first_draws, self._length)
         return self.progress.cycle + 1 + later, position
-
-    @property
-    def _first_draws(self) -> int:
-        return self._length if self.progress.pieces is None else self._first_length
 
     def _stretches(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Yield the cycle, the position and the length of each run of these draws."""
@@ -173,6 +169,6 @@ class Stream:
             done += count
 
 
-def even_shares(count: int, machines: int, first: int = 0) -> np.ndarray:
-    """Deal `count` to the machines one by one, beginning at `first`."""
-    return count // machines + ((np.arange(machines) - first) % machines < count % machines)
+def even_shares(count: int, takers: int, first: int = 0) -> np.ndarray:
+    """Deal `count` to machines or ranks one by one, beginning at `first`."""
+    return count // takers + ((np.arange(takers) - first) % takers < count % takers)

@@ -15,7 +15,7 @@ import numpy as np
 from raydata.store import cache
 from raydata.training.epoch import sliding
 from raydata.training.epoch.batch_request import BatchRequest
-from raydata.training.epoch.plan import EpochPlan, Leg, Position, Visits, dealt, stirred
+from raydata.training.epoch.plan import EpochPlan, Leg, Position, Visits, stirred
 from raydata.training.epoch.schedule import Ranks, Schedule
 from raydata.training.epoch.sources import Source, sources_of
 from raydata.training.epoch.stream import Progress, Stream, even_shares
@@ -69,9 +69,13 @@ class _Lane:
         return min(self.round_size, self.length - round * self.round_size)
 
     def dealt(self, round: int) -> np.ndarray:
-        """Count the samples of a round, by machine and by rank on it."""
-        leg = self._leg
-        counts = dealt(self.round_length(round), leg.world_size, leg.batch_size, leg.equal_steps)
+        """Count the samples of a round, by machine and by rank on it. With `equal_steps` the first
+        ranks are filled first, so that the padding comes last once the batches are gathered."""
+        leg, size = self._leg, self.round_length(round)
+        if leg.equal_steps:
+            counts = np.clip(size - np.arange(leg.world_size) * leg.batch_size, 0, leg.batch_size)
+        else:
+            counts = even_shares(size, leg.world_size)
         return counts.reshape(leg.machines, -1)
 
     def _taken(self, rounds: int) -> np.ndarray:
@@ -197,11 +201,11 @@ class StreamedPlan(EpochPlan):
         start = nth * schedule.batch_size * len(counts)
         if schedule.evaluate and not schedule.equal_steps:  # as in a shuffled plan
             rows = lane.samples(self._machine, start, start + sum(counts))[0][local :: len(counts)]
-            return BatchRequest(rows, self.start.epoch, None, True, True)
+            return BatchRequest(rows, self.start.epoch, streams=True, by_row=True)
         # Ranks change places, so that none always gets the same dataset of a mixture.
         start += sum(counts[: local if schedule.evaluate else (local + nth) % len(counts)])
         rows, repeats = lane.samples(self._machine, start, start + counts[local])
-        request = BatchRequest(rows, self.start.epoch, repeats, True, True)
+        request = BatchRequest(rows, self.start.epoch, repeats, streams=True, by_row=True)
         return stirred(request) if schedule.repeats > 1 or lane.streams[1:] else request
 
     def _filler(self, round: int) -> int:

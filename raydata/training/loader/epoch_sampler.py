@@ -56,8 +56,17 @@ class EpochSampler(FrameworkSampler):
         self.dataset, self.drop_last = dataset, drop_last
         data = as_epoch_dataset(dataset)
         schedule = Schedule(
-            *(data, batch_size, evaluate, drop_last, None, rank, world_size),
-            *(ranks_per_machine, shuffle_gb, equal_steps, repeats, steps),
+            data,
+            batch_size,
+            evaluate=evaluate,
+            drop_last=drop_last,
+            rank=rank,
+            world_size=world_size,
+            ranks_per_machine=ranks_per_machine,
+            shuffle_gb=shuffle_gb,
+            equal_steps=equal_steps,
+            repeats=repeats,
+            steps=steps,
         )
         super().__init__(schedule)
 

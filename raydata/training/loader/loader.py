@@ -82,8 +82,18 @@ class Loader(LoadsOldPickles):
         data = as_epoch_dataset(dataset)
         self.dataset, self.batch_size = dataset, batch_size
         schedule = Schedule(
-            *(data, batch_size, evaluate, drop_last, balance, rank, world_size),
-            *(ranks_per_machine, shuffle_gb, equal_steps, repeats, steps),
+            data,
+            batch_size,
+            evaluate=evaluate,
+            drop_last=drop_last,
+            balance=balance,
+            rank=rank,
+            world_size=world_size,
+            ranks_per_machine=ranks_per_machine,
+            shuffle_gb=shuffle_gb,
+            equal_steps=equal_steps,
+            repeats=repeats,
+            steps=steps,
         )
         self._cursor = LightningAwareCursor(schedule)
         collation = Collation.of(data, pad, collate_fn)
