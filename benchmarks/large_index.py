@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import shutil
 import statistics
 import sys
 import time
@@ -17,10 +16,9 @@ import pyarrow.compute as pc
 from support.datasets import dataset_of
 from support.orders import Sizes
 from support.pictures import encoded, photo
-from support.servers import S3
 
 import raydata
-from benchmarks import inputs
+from benchmarks import buckets, inputs
 from benchmarks.harness import measure, table
 from raydata.columns import Bytes, Caption, Image, Key, Label
 from raydata.core import storage
@@ -97,10 +95,7 @@ def main(arguments: argparse.Namespace) -> None:
 def remote(arguments: argparse.Namespace) -> None:
     """One of 8 machines starts an epoch. The manifest lists `--counts` rows, and every shard is the
     same file under another name, which is stored once the machine's order has asked for it."""
-    server, home = S3(), inputs.fresh("remote-index")
-    (home / "s3").mkdir(parents=True)
-    server.launch(home / "s3")
-    try:
+    with buckets.served("remote-index") as (server, home):
         server.wait()
         os.environ.update(server.environment)
         rows = []
@@ -112,9 +107,6 @@ def remote(arguments: argparse.Namespace) -> None:
                 runs.append(json.loads(measure([sys.executable, "-m", __name__, uri]).output))
             medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
             rows.append({"rows": f"{count:,}", **{n: f"{v:,.2f}" for n, v in medians.items()}})
-    finally:
-        server.stop()
-        shutil.rmtree(home)
     table("One of 8 machines starts an epoch from a bucket", rows)
 
 

@@ -7,7 +7,6 @@ that it is trained on, so steps that are lost with a node's last checkpoint are 
 import argparse
 import json
 import os
-import shutil
 import socket
 import sys
 import threading
@@ -22,9 +21,9 @@ from support.pictures import encoded, photo
 from support.servers import S3, wait_for
 
 import raydata
-from benchmarks import inputs
+from benchmarks import buckets, inputs
 from benchmarks.harness import PROJECT, table
-from benchmarks.machines import links
+from benchmarks.machines import LATENCY, LINK
 
 NODES, SHARDS, ROWS, BATCH, EVERY = 3, 48, 100, 16, 10
 COUNT = SHARDS * ROWS
@@ -55,10 +54,7 @@ def downloaded(port: int) -> int:
 
 
 def main(_: argparse.Namespace) -> None:
-    server, home = S3(), inputs.fresh("lost-node")
-    (home / "s3").mkdir(parents=True)
-    server.launch(home / "s3")
-    try:
+    with buckets.served("lost-node") as (server, home):
         files = [home / f"{number}.jpg" for number in range(8)]
         for number, file in enumerate(files):
             file.write_bytes(encoded(photo(256, 256, number)))
@@ -68,12 +64,9 @@ def main(_: argparse.Namespace) -> None:
         server.wait()
         server.upload(home / "train", "data/train")
         size = sum(path.stat().st_size for path in (home / "train").glob("part-*"))
-        with links(server, NODES) as ports:
+        with buckets.links(server, NODES, LATENCY, LINK) as ports:
             model, seconds = train(server, ports, home)
             shares = [f"{downloaded(port) / size:.0%}" for port in ports]
-    finally:
-        server.stop()
-        shutil.rmtree(home)
     row = {"samples": COUNT, "seen exactly once": int((model["seen"] == 1).sum())}
     row |= {f"steps on {count} nodes": int(model["steps"][count]) for count in (NODES, NODES - 1)}
     more = {"downloaded by each, the lost one last": ", ".join(shares), "seconds": round(seconds)}

@@ -7,19 +7,15 @@ import argparse
 import contextlib
 import json
 import os
-import shutil
 import statistics
-import subprocess
 import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import psutil
 from support.clusters import kill_tree
 from support.servers import S3, free_ports
 
-from benchmarks import environments, inputs
+from benchmarks import buckets, environments, inputs
 from benchmarks.harness import PEER_SCRIPTS, PROJECT, RAYDATA, chosen, measure, table
 
 MACHINES, SHARDS, COUNT = 4, 64, 12_800
@@ -47,24 +43,10 @@ def python(contender: str) -> str:
     return sys.executable if contender == "raydata" else environments.python(contender)
 
 
-@contextlib.contextmanager
-def links(server: S3, count: int) -> Iterator[list[int]]:
-    """Yield the port of each machine's link to the server."""
-    ports = free_ports(count)
-    with contextlib.ExitStack() as cleanup:
-        for port in ports:
-            words = [Path(__file__).with_name("delay.py"), port, server.ports[6], LATENCY, LINK]
-            cleanup.callback(subprocess.Popen([sys.executable, *map(str, words)]).kill)
-        yield ports
-
-
 def main(arguments: argparse.Namespace) -> None:
     count = arguments.counts[0] if arguments.counts else COUNT
     rows, names = -(-count // SHARDS), chosen(CONTENDERS, arguments.contenders)
-    server, home = S3(), inputs.fresh("machines")
-    (home / "s3").mkdir(parents=True)
-    server.launch(home / "s3")
-    try:
+    with buckets.served("machines") as (server, home):
         photos = inputs.repeated(inputs.smallest(arguments.photos), count, "machines/photos")
         layout = ["--fit", "shortest", "--shard-size", rows]
         measure([*RAYDATA, "images", photos, "--out", home / "raydata", *layout])
@@ -81,9 +63,6 @@ def main(arguments: argparse.Namespace) -> None:
                 machines = run(CONTENDERS[name], server)
                 runs[name].append(figures(machines, sizes[CONTENDERS[name]] / MACHINES, rows))
                 print(f"  {name}: {runs[name][-1]}", file=sys.stderr, flush=True)
-    finally:
-        server.stop()
-        shutil.rmtree(home)
     medians = [
         {"": name}
         | {n: format(statistics.median(r[n] for r in own), form) for n, form in FORMATS.items()}
@@ -96,7 +75,7 @@ def main(arguments: argparse.Namespace) -> None:
 def run(contender: str, server: S3) -> list[dict[str, Any]]:
     """Return what each machine has measured."""
     folders = [inputs.fresh(f"machines/machine-{rank}") for rank in range(MACHINES)]
-    with links(server, MACHINES) as ports, contextlib.ExitStack() as cleanup:
+    with buckets.links(server, MACHINES, LATENCY, LINK) as ports, contextlib.ExitStack() as cleanup:
         processes, meeting = [], free_ports(2)
         for rank, (port, folder) in enumerate(zip(ports, folders, strict=True)):
             folder.mkdir()

@@ -3,13 +3,9 @@
 import argparse
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
-from support.servers import S3, free_ports
-
-from benchmarks import inputs
+from benchmarks import buckets, inputs
 from benchmarks.harness import ON_RAY, RAYDATA, Figures, alternate, measure, report
 
 COUNT, SHARD = 6000, 1000
@@ -17,31 +13,22 @@ COUNT, SHARD = 6000, 1000
 
 def main(arguments: argparse.Namespace) -> None:
     photos = inputs.smallest(arguments.photos)
-    server, home = S3(), inputs.fresh("s3")
-    home.mkdir()
-    server.start(home)
     delays = {"50 ms for each request": 0.05, "no added latency": 0}
 
     def run(name: str, own: Figures) -> None:
-        (port,) = free_ports()
-        words = [Path(__file__).with_name("delay.py"), port, server.ports[6], delays[name]]
-        relay = subprocess.Popen([sys.executable, *map(str, words)])
-        os.environ.update(server.environment, AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}")
-        try:
+        with buckets.links(server, 1, delays[name]) as (port,):
+            os.environ.update(server.environment, AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}")
             out = inputs.fresh("out")
             words = ["images", source, "--out", out, "--shard-size", SHARD, *ON_RAY]
             done = measure([*RAYDATA, *words])
-        finally:
-            relay.kill()
         # From the first shard's start to the last one's end, which leaves Ray's start out.
         ends = [path.stat().st_mtime for path in out.glob("part-*")]
         own.add(COUNT / (max(ends) - started(out)), done)
 
-    try:
+    with buckets.served("s3") as (server, _):
+        server.wait()
         source = server.upload(inputs.repeated(photos, COUNT), "data/photos")
         report("Photos from S3", "photos", alternate(delays, arguments.rounds, run))
-    finally:
-        server.stop()
 
 
 def started(out: Path) -> float:

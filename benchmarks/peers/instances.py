@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 import torch
 from torchvision import datasets
@@ -37,7 +38,7 @@ loaders = {
 }
 
 
-def rate(clock, items):
+def rate(clock: Callable[[], float], items: Iterable[object]) -> float:
     start = clock()
     for _ in items:
         pass
