@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import threading
 from collections import Counter
 
 import numpy as np
@@ -184,6 +185,10 @@ def machine(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
 
     def become(number, cache_bytes=1e9):
+        # A download that the last machine has begun would go into this one's cache and count.
+        for thread in threading.enumerate():
+            if thread.name.endswith("(_download)"):
+                thread.join(10)
         monkeypatch.setenv("RAYDATA_CACHE_DIR", str(tmp_path / str(number)))
         monkeypatch.setenv("RAYDATA_CACHE_GB", str(cache_bytes / 1e9))
         OPEN_SHARDS._shards.clear()
