@@ -91,6 +91,7 @@ def _ship_test_functions(request):
     cloudpickle.register_pickle_by_value(request.module)
     yield
     cloudpickle.unregister_pickle_by_value(request.module)
+    gc.collect()  # a pipeline that the test has left behind may still hold its actors' CPUs
 
 
 @pytest.fixture

@@ -235,6 +235,28 @@ def test_a_bug_in_a_transform_stops_the_run_and_blames_no_input(local_ray, tmp_p
 
 
 @pytest.mark.parametrize(
+    "options",
+    [
+        {"transform": lambda _: 1 / 0},
+        {"transform": lambda _: "no sample"},
+        {"stages": [raydata.Stage(lambda _: 1 / 0)]},
+        {"transform": lambda _: None, "max_failures": 0},
+    ],
+    ids=["bug", "mistake", "stage", "failures"],
+)
+def test_a_build_that_fails_gives_back_its_cpus_though_the_error_is_kept(
+    local_ray, tmp_path, options
+):
+    import ray
+
+    source = ImageFolder(photo_folder(tmp_path / "in"))
+    with pytest.raises(Exception, match="zero|must return|max_failures") as kept:
+        raydata.build(source, tmp_path / "out", shard_size=2, **options)
+    assert ray.get(ray.remote(num_cpus=2)(lambda: "ran").remote(), timeout=60) == "ran"
+    assert kept.value
+
+
+@pytest.mark.parametrize(
     "count, file_bytes, least, most",
     [(1000, 1e5, 16, 64), (262_144, 1e5, 4096, 4096), (262_144, 2e6, 500, 600)],
 )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import logging
 import math
 import sys
@@ -106,6 +107,24 @@ def _sharing_gpus(pools: list[Pool], gpus: int) -> list[Pool]:
 def on_ray(
     work: ShardWork, shards: list[int], workers: int | None
 ) -> Generator[Progress, None, None]:
+    """Ray ends an actor once nothing refers to it. After an error, tracebacks and cycles still do,
+    and the next job in this process would wait for ever for the actor's CPU or GPU."""
+    try:
+        yield from _through_pools(work, shards, workers)
+    except BaseException as error:
+        _drop_tracebacks(error)  # a worker's own is part of the message
+        gc.collect()
+        raise
+
+
+def _drop_tracebacks(error: BaseException) -> None:
+    error.__traceback__ = None
+    for earlier in {error.__cause__, error.__context__}:
+        if earlier and earlier.__traceback__:
+            _drop_tracebacks(earlier)
+
+
+def _through_pools(work: ShardWork, shards: list[int], workers: int | None) -> Iterator[Progress]:
     files = []
     if isinstance(work, BuildWork):
         first = plan.references(work.folder, work.job, shards[0])
