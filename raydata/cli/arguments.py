@@ -10,7 +10,7 @@ from raydata.sources.mask_map import Masks
 from raydata.sources.options import ImageOptions, PairOptions, UrlOptions, VideoOptions
 from raydata.store.layout import Layout
 
-_SOURCES = "folder, glob, s3:// prefix, tar or zip"
+_SOURCES = "folder, glob, s3://, gs:// or hf:// prefix, tar or zip"
 
 
 def _builder(commands: Any, name: str, text: str, *groups: type[Options]) -> Parser:
@@ -40,7 +40,12 @@ def parser() -> Parser:
 
     groups = UrlOptions, Download, Screening, Text, Pixels, Clips
     urls = _builder(commands, "urls", "tables of URLs to shards", *groups)
-    urls.add_argument("paths", nargs="+", metavar="TABLE", help="file, folder, glob or s3:// path")
+    urls.add_argument(
+        "paths",
+        nargs="+",
+        metavar="TABLE",
+        help="file, folder, glob, or s3://, gs:// or hf:// path",
+    )
 
     convert = _builder(
         commands, "convert", "change a dataset's format or shard size, or import one"

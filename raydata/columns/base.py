@@ -31,6 +31,7 @@ class Batching(enum.Enum):
     STACK_OR_LIST = enum.auto()
     LIST = enum.auto()  # never stacked, even if they happen to have one shape
     PAD = enum.auto()  # along their first axis, with a mask
+    PAD_LAST = enum.auto()  # along their last
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Viewport:
     affine: Affine | None = None  # normalises pixels for training
     # The geometric steps that follow the window, given the size of the stored picture.
     warps: Callable[[Size], Sequence[Warp]] | None = None
+    # In place of `frames`, it chooses among those of a whole video, given their times.
+    moments: Callable[[np.ndarray], Sequence[int]] | None = None
+    spread: bool = False  # whether the frames stand for all of a clip
 
 
 @dataclass(frozen=True)

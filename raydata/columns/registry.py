@@ -4,11 +4,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from raydata.columns.array import Array
+from raydata.columns.audio import Audio
 from raydata.columns.base import Columns, ColumnType
 from raydata.columns.boxes import BoxAreas, Boxes, BoxFlags, BoxIds, BoxLabels, ToOriginal
 from raydata.columns.clip import Clip
 from raydata.columns.h264 import H264Clip
 from raydata.columns.image import Image
+from raydata.columns.images import Images
 from raydata.columns.instances import Instances
 from raydata.columns.keypoints import Keypoints
 from raydata.columns.mask import Mask
@@ -26,7 +29,8 @@ from raydata.columns.roles import (
 )
 from raydata.columns.targets import Depth, TargetImage
 from raydata.columns.tensor import Tensor
-from raydata.columns.value import Caption, Key, Label, Value
+from raydata.columns.value import Caption, Integers, Json, Key, Label, Value
+from raydata.columns.video import Video
 from raydata.core.errors import RaydataError
 
 TYPES: dict[str, type[ColumnType]] = {
@@ -36,6 +40,7 @@ TYPES: dict[str, type[ColumnType]] = {
         *(Label, LabelSet, Number, SplitName, Group),
         *(Boxes, BoxLabels, BoxFlags, BoxIds, BoxAreas, ToOriginal, Instances, Keypoints),
         *(Raster, TargetRaster, BandMoments),
+        *(Images, Json, Video, Audio, Array, Integers),
         *(PerceptualHash, DuplicateOf, DuplicateIn, DuplicateGroup),
     )
 }

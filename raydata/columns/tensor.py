@@ -32,6 +32,25 @@ def tensor_layout(kind: pa.DataType) -> tuple[pa.DataType, Shape] | None:
     return (kind, tuple(shape)) if numeric and shape and 0 not in shape else None
 
 
+def as_numbers(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # a torch tensor, perhaps on a GPU or in bfloat16
+        value = value.detach().cpu()
+        value = value.double() if value.is_floating_point() else value
+    try:
+        return np.asarray(value)
+    except ValueError:  # lists of unequal lengths
+        return np.asarray(None)
+
+
+def exactly(array: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """Return the array in this type, or None if that would change more than a float's precision."""
+    if array.dtype.kind not in "biuf":
+        return None
+    with np.errstate(invalid="ignore"):
+        typed = array.astype(dtype, copy=False)
+    return typed if dtype.kind == "f" or np.array_equal(typed, array) else None
+
+
 @dataclass(frozen=True)
 class Tensor(ColumnType):
     """A tensor is stored as its little-endian values. In Arrow it is fixed-size lists, perhaps
@@ -84,23 +103,14 @@ class Tensor(ColumnType):
     def store(self, value: Any) -> bytes | None:
         if value is None:
             return None
-        if hasattr(value, "detach"):  # a torch tensor, perhaps on a GPU or in bfloat16
-            value = value.detach().cpu()
-            value = value.double() if value.is_floating_point() else value
-        try:
-            array = np.asarray(value)
-        except ValueError:  # lists of unequal lengths
-            array = np.asarray(None)
+        array = as_numbers(value)
         if self.shape[0] is None and array.shape == (0,):
             return b""
         # Arrow itself takes the values of a fixed_shape_tensor flat.
         flat = isinstance(self.arrow_type, pa.FixedShapeTensorType) and array.ndim == 1
         fits = array.size * self.dtype.itemsize == self._step if flat else self.takes(array.shape)
-        if fits and array.dtype.kind in "biuf":
-            with np.errstate(invalid="ignore"):
-                typed = array.astype(self.dtype, copy=False)
-            if self.dtype.kind == "f" or np.array_equal(typed, array):
-                return typed.tobytes()
+        if fits and (typed := exactly(array, self.dtype)) is not None:
+            return typed.tobytes()
         shape = ", ".join("any" if length is None else str(length) for length in self.shape)
         shown = described(value if array.dtype.kind == "O" else array)
         raise UsageError(f"This column takes {self.dtype} values shaped ({shape}), not {shown}.")

@@ -1,13 +1,15 @@
 """Small columns hold plain values, or values to which readers and other tools give a meaning."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from raydata.columns.base import ColumnType, described
+from raydata.columns.base import Batching, ColumnType, described
 from raydata.core.errors import UsageError
+from raydata.core.records import Row
 
 
 @dataclass(frozen=True)
@@ -71,3 +73,35 @@ class Caption(Value):
 
     def sidecar(self, stored: Any) -> tuple[str, bytes] | None:
         return ("txt", stored.encode()) if isinstance(stored, str) else None
+
+
+@dataclass(frozen=True)
+class Json(Value):
+    """This column holds JSON text, and its samples the values that were written. Arrow's own
+    structs would give every turn of a conversation the keys of all the others."""
+
+    name = "json"
+    has_sample_form = True
+    arrow_type: pa.DataType = pa.json_()
+
+    @property
+    def batching(self) -> Batching:
+        return Batching.LIST
+
+    def for_sample(self, stored: str | None) -> Any:
+        return None if stored is None else json.loads(stored)
+
+    def load(self, stored: str | None, row: Row) -> Any:
+        return self.for_sample(stored)
+
+
+@dataclass(frozen=True)
+class Integers(Value):
+    """This column holds a few whole numbers, such as a size, which a sample has as a tensor."""
+
+    name = "integers"
+    has_sample_form = True
+    arrow_type: pa.DataType = pa.list_(pa.int32())
+
+    def for_sample(self, stored: list[int] | None) -> np.ndarray | None:
+        return None if stored is None else np.array(stored, np.int64)

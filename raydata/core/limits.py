@@ -10,5 +10,6 @@ MAX_VIDEO_FRAMES = 3_000_000  # 27 hours at 30 frames a second
 MAX_CAPTION_CHARS = 100_000
 MAX_TOKENS = 256
 MAX_OBJECTS = 100_000  # in one image; crowds and aerial scenes have about 20,000
+MAX_PICTURES = 10_000  # in one row; a long document has a few hundred
 MAX_KEYPOINTS = 1024  # of one object; a face mesh has 478
 MAX_INSTANCE_BYTES = 4 << 30  # of one picture's masks as an array, at a byte for each pixel

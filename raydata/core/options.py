@@ -123,8 +123,8 @@ class Pixels(Options):
     srgb: bool = option(False, "convert embedded colour profiles to sRGB")
     encode: str = option(
         None,
-        "how pixels are stored (default: jpeg; png with alpha; tiff with --dtype keep; "
-        "raw in HDF5; h264 is for clips)",
+        "how pixels are stored; keep stores the original file (default: jpeg; png with alpha; "
+        "tiff with --dtype keep; raw in HDF5)",
         str,
         choices=("jpeg", "png", "webp", "tiff", "raw", "keep", "h264"),
     )
@@ -197,9 +197,10 @@ class Clips(Options):
     )
     sample: str = option(
         None,
-        "where clips start (default: uniform; all with --frames)",
+        "where clips start; spread takes their frames evenly over the whole video "
+        "(default: uniform; all with --frames)",
         str,
-        choices=("random", "uniform", "center", "all"),
+        choices=("random", "uniform", "center", "all", "spread"),
     )
     frame_step: Any = option(1, "take every Nth frame, or draw N per clip", object, metavar="N|N-M")
     fps: float | None = option(None, "take frames at this rate", float, low=0.0001, high=1000)
@@ -210,6 +211,11 @@ class Clips(Options):
     frames: bool = option(False, "write single frames, as an image dataset")
     scenes: bool = option(False, "find cuts, and keep each clip within one scene")
     folder_fps: float = option(30.0, "the frame rate of a folder of frames", low=0.001, high=1e5)
+    audio: bool = option(False, "keep each clip's sound", recorded="if set")
+    audio_rate: int = option(
+        16_000, "its samples a second", low=1000, high=192_000, recorded="if set"
+    )
+    audio_channels: int = option(1, "its channels", low=1, high=8, recorded="if set")
 
     def _validate(self) -> None:
         self._set("frame_step", positive_pair("frame_step", self.frame_step, "-"))
@@ -217,7 +223,17 @@ class Clips(Options):
             raise UsageError(f"{opt('frame_step')} must give its lower end first.")
         if self.fps and self.frame_step != (1, 1):
             raise UsageError(f"Choose one of {opt('fps')} and {opt('frame_step')}.")
+        if self.sample == "spread" and (self.fps or self.frame_step != (1, 1)):
+            name = "fps" if self.fps else "frame_step"
+            raise UsageError(
+                f"{opt('sample')} spread sets its own steps, so it takes no {opt(name)}."
+            )
+        for name in ("audio_rate", "audio_channels"):
+            if not self.audio and getattr(self, name) != getattr(Clips, name):
+                raise UsageError(f"{opt(name)} goes with {opt('audio')}.")
         if self.frames:
+            if self.audio:
+                raise UsageError(f"{opt('audio')} is for clips, and {opt('frames')} writes images.")
             if self.clip_len not in (1, Clips.clip_len):
                 raise UsageError(
                     f"{opt('frames')} takes single frames: count them with "

@@ -1,27 +1,34 @@
 """This decoder turns videos into rows of clips, or of single frames."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from raydata.columns import Clip, Columns, H264Clip, Image, Value
+from raydata.columns.audio import AUDIO, AUDIO_START, Audio
 from raydata.columns.picture import Encoding
 from raydata.core.errors import RaydataError, UsageError, opt
-from raydata.core.ledger import Entry, note
+from raydata.core.ledger import NOTES, Entry, note
 from raydata.core.options import Clips
 from raydata.core.records import Reference, Row
 from raydata.core.seeds import Draws
+from raydata.decoders import whole_videos
 from raydata.decoders.decoder import SIZE_COLUMNS
 from raydata.decoders.video_files import LocalFile, VideoDecoder
 from raydata.media import clips, geometry, h264, scenes
+from raydata.media.footage import SOUND
 from raydata.media.pixels import packed
+from raydata.media.sound import SoundTrack
+from raydata.media.video import Scan
 from raydata.sources.listing import NAME
 from raydata.sources.tables.roles import END, START
 
 _SCENE_COLUMNS: Columns = dict.fromkeys(("scene_start", "scene_end", "motion"), Value(pa.float64()))
+_OPTIONAL_COLUMNS = {*_SCENE_COLUMNS, AUDIO, AUDIO_START, *whole_videos.FACTS}
 _SHORT_SCENES = Entry(
     "short_scenes", "scenes shorter than a clip, left out", remedy="--short pad or loop keeps them"
 )
@@ -33,10 +40,11 @@ class ClipDecoder(VideoDecoder):
 
     def configure(self, options: Mapping[str, Any]) -> None:
         super().configure(options)
-        if self.pixels.encode == "keep" or self.pixels.srgb:
-            raise UsageError(
-                f"{opt('encode')} keep and {opt('srgb')} are for images, not for videos."
-            )
+        if self.pixels.srgb:
+            raise UsageError(f"{opt('srgb')} is for images, not for videos.")
+        self._keeps_files = self.pixels.encode == "keep"
+        if self._keeps_files:
+            whole_videos.check_options(self.clips)
         if self.clips.random_crop and self.pixels.fit != "crop":
             raise UsageError(f"{opt('random_crop')} goes with {opt('fit')} crop.")
         if self.pixels.encode == "h264":
@@ -48,7 +56,9 @@ class ClipDecoder(VideoDecoder):
 
     def own_columns(self) -> Columns:
         mode, raw = self.pixels.mode, self.pixels.encode == "raw"
-        if self.clips.frames:
+        if self._keeps_files:
+            own = whole_videos.columns(mode)
+        elif self.clips.frames:
             own = {
                 "image": Image(mode, raw=raw),
                 "frame": Value(pa.int64()),
@@ -63,6 +73,11 @@ class ClipDecoder(VideoDecoder):
                 "timestamps": Value(pa.list_(pa.float64())),
             }
         own |= _SCENE_COLUMNS if self.clips.scenes else {}
+        if self.clips.audio:
+            own |= {
+                AUDIO: Audio(self.clips.audio_rate, self._keeps_files),
+                AUDIO_START: Value(pa.float64()),
+            }
         return {**own, "source": Value(pa.string()), **SIZE_COLUMNS}
 
     def columns(self, references: pa.Schema) -> Columns:
@@ -74,8 +89,30 @@ class ClipDecoder(VideoDecoder):
         return super().rows(dataclasses.replace(reference, values=values), payload)
 
     def _stored_name(self, name: str) -> str:
-        """A table's own `motion` keeps its name, unless --scenes needs that name."""
-        return f"table_{name}" if self.clips.scenes and name in _SCENE_COLUMNS else name
+        """A table's own `motion` or `audio` keeps its name, unless these options need that."""
+        is_taken = name in _OPTIONAL_COLUMNS and name in self._own_columns
+        return f"table_{name}" if is_taken else name
+
+    @contextlib.contextmanager
+    def _sound(self, file: LocalFile) -> Iterator[Callable[[float, float], Row]]:
+        """Yield a function that gives the cells of sound for a stretch of open footage."""
+        rate, channels = self.clips.audio_rate, self.clips.audio_channels
+        if not self.clips.audio:
+            yield lambda start, end: {}
+        elif file.path is None or not isinstance(file.scan, Scan):  # a folder of frames
+            yield lambda start, end: {
+                AUDIO: np.zeros((channels, 0), np.float32),
+                AUDIO_START: start,
+            }
+        else:
+            with contextlib.closing(SoundTrack(file.path, file.scan, rate, channels)) as track:
+
+                def cells(start: float, end: float) -> Row:
+                    losses, track.losses = track.losses, []  # each counts once for a video
+                    made = {AUDIO: track.samples(start, end), AUDIO_START: round(float(start), 6)}
+                    return note(made, *losses)
+
+                yield cells
 
     def samples(self, reference: Reference, payload: LocalFile) -> Iterator[Row]:
         key, options = reference.key, self.clips
@@ -97,8 +134,14 @@ class ClipDecoder(VideoDecoder):
             fitted = geometry.fit(size, self.pixels, draws if options.random_crop else None)
             return fitted._replace(flip=flip)
 
-        noted: set[Entry] = set()
-        with self.footage(reference, payload) as footage:
+        noted = {SOUND} if options.audio else set()
+        with self.footage(reference, payload) as footage, self._sound(payload) as sound:
+            if self._keeps_files:
+                whole, seconds = whole_videos.sample(footage, payload, span)
+                heard = sound(*seconds)
+                note(whole, *heard.pop(NOTES, ()))
+                yield {"key": f"{key}#0", "source": reference.details[NAME], **whole, **heard}
+                return
             for clip in clips.decode(footage, plan, window):
                 frames, first = clip.pixels(), clip.choice.frames[0]
                 times = footage.times[clip.choice.frames].round(6).tolist()
@@ -109,6 +152,7 @@ class ClipDecoder(VideoDecoder):
                     "height": frames[0].shape[0],
                     "original_width": clip.original[0],
                     "original_height": clip.original[1],
+                    **(sound(*clip.choice.seconds(footage.times)) if options.audio else {}),
                 }
                 row |= _scene_cells(found, clip.choice, footage.times) if found else {}
                 note(row, *footage.losses - noted)  # each counts once for a video
@@ -120,11 +164,15 @@ class ClipDecoder(VideoDecoder):
                 else:
                     own = {"first_frame": first, "step": clip.choice.step, "timestamps": times}
                     # One array costs a copy, which only a user's transform needs.
-                    whole = np.stack([*map(packed, frames)]) if self.transform else frames
-                    yield {**row, "clip": whole, **own}
+                    pixels = np.stack([*map(packed, frames)]) if self.transform else frames
+                    yield {**row, "clip": pixels, **own}
 
     def encode(self, sample: Row) -> None:
         encoding = Encoding(self.pixels.encode, self.pixels.quality, self.native)
+        if self.clips.audio:
+            sample[AUDIO] = self._own_columns[AUDIO].store(sample[AUDIO])
+        if self._keeps_files:
+            return
         if self.clips.frames:
             self.encode_picture(sample, "image", encoding)
             return

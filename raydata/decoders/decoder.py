@@ -42,6 +42,8 @@ _DECODERS = {
     "video-urls": "video_urls:VideoUrlDecoder",
     "urls": "urls:UrlDecoder",
     "url-boxes": "urls:UrlBoxDecoder",
+    "multi": "multi:MultiDecoder",
+    "multi-urls": "multi:UrlMultiDecoder",
     "import": "copies:ImportDecoder",
     "convert": "copies:RowCopier",
 }
@@ -61,6 +63,7 @@ class Decoder(ABC):
     shards_at_once = 1
     uneven: ClassVar[bool] = False  # whether shards are cut by `seconds`, and not by a count
     downloads: ClassVar[bool] = False  # whether an input may be gone when it is fetched again
+    may_be_raw: ClassVar[bool] = True  # whether its pictures can be stacked as bare pixels
     # Rough seconds on one core, which decide whether a job is worth starting Ray:
     seconds_per_input: ClassVar[float] = 0.001
     seconds_per_megabyte: float = 0.005

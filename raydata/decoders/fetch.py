@@ -80,7 +80,7 @@ class Files:
         self._opening = [threading.Lock() for _ in range(storage.REMOTE_REQUESTS)]
         self._open_file = functools.lru_cache(32)(storage.open_file)
         self._zip = functools.lru_cache(8)(lambda source: zipfile.ZipFile(self._file(source)))
-        self._parquet = functools.lru_cache(2)(_ParquetCells)
+        self._parquet = functools.lru_cache(16)(_ParquetCells)
 
     def _file(self, source: str) -> Any:
         """Open an archive once for all threads, since one that is stored gzipped is downloaded."""
@@ -165,10 +165,23 @@ class Files:
 
             return Database.at(source).get(bytes.fromhex(place)) or b""
         if container == "parquet":
-            with self._lock:
-                return self._parquet(source, member.column).at(int(place))
+            return b"".join(self._cell(source, member))
         with self._zipped(source, member, size) as stream:
             return stream.read()
+
+    def in_cell(self, file: File) -> list[bytes]:
+        """Return the files in a cell of a Parquet table, of which a null has none."""
+        assert file.member
+        try:
+            return self._cell(file.source, file.member)
+        except OSError as error:
+            raise self.failure_or_outage(file.source, error) from error
+
+    def _cell(self, source: str, member: Member) -> list[bytes]:
+        with self._lock:
+            cell = self._parquet(source, member.column).at(int(member.position))
+        items = (each for each in (cell if isinstance(cell, list) else [cell]) if each is not None)
+        return [(each["bytes"] if isinstance(each, dict) else each) or b"" for each in items]
 
     @contextlib.contextmanager
     def _zipped(self, source: str, member: Member, size: int) -> Iterator[IO[bytes]]:
@@ -225,7 +238,7 @@ class _ParquetCells:
         self._cells: list[Any] = []
         self._first = self._end = 0  # of `_cells`, and of their row group
 
-    def at(self, row: int) -> bytes:
+    def at(self, row: int) -> Any:
         if not self._first <= row < self._end:
             group = int(np.searchsorted(self._starts, row, "right")) - 1
             self._batches = self._file.iter_batches(32, [group], [self._column], use_threads=False)
@@ -233,5 +246,4 @@ class _ParquetCells:
         while row >= self._first + len(self._cells):
             self._first += len(self._cells)
             self._cells = next(self._batches).column(0).to_pylist()
-        cell = self._cells[row - self._first]
-        return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+        return self._cells[row - self._first]

@@ -14,7 +14,7 @@ from raydata.columns import Columns, Image, Value
 from raydata.columns.conventions import ORIGINAL_SIZE
 from raydata.columns.picture import Encoding
 from raydata.columns.raster import BAND_MOMENTS, BandMoments, Raster
-from raydata.core.errors import UsageError, opt
+from raydata.core.errors import BadInput, UsageError, opt
 from raydata.core.ledger import NOTES, note
 from raydata.core.options import Options, Pixels
 from raydata.core.raster_options import Rasters
@@ -43,6 +43,11 @@ class Payload:
     companion: Any = None  # the bytes of a caption or a mask, or a mask that is `OnDisk`
     transcoded: image.Transcoded | None = None
     large: OnDisk | None = None
+    further: dict[str, bytes] | None = None  # the other pictures of a table's row, by companion
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
 
 
 class ImageDecoder(Decoder):
@@ -55,7 +60,7 @@ class ImageDecoder(Decoder):
         self.encoding = Encoding(self.pixels.encode, self.pixels.quality, self.native)
         self.rasters = Rasters.pick(options)
         self.rasters.check(self.pixels)
-        self.reads_scenes = self.rasters.are_given
+        self.reads_scenes = self.renames_columns = self.rasters.are_given
         self.stores_photos = self.rasters.store_photos(self.pixels.mode)
         # Straight to the stored JPEG, unless something needs the pixels on the way.
         needs_pixels = self.transform or self.reads_scenes
@@ -74,14 +79,14 @@ class ImageDecoder(Decoder):
         return columns | ({BAND_MOMENTS: BandMoments()} if self.reads_scenes else {})
 
     def columns(self, references: pa.Schema) -> Columns:
-        if self.reads_scenes:
+        if self.renames_columns:
             names = self._stored_names(references.names)
             fields = (field.with_name(names[field.name]) for field in references)
             references = pa.schema(fields, references.metadata)
         return super().columns(references)
 
     def rows(self, reference: Reference, payload: Any) -> Iterator[Row]:
-        if not self.reads_scenes:
+        if not self.renames_columns:
             return super().rows(reference, payload)
         names = self._stored_names(list(reference.values))
         values = {names[name]: value for name, value in reference.values.items()}
@@ -116,7 +121,7 @@ class ImageDecoder(Decoder):
         batch, size = [], 0
         for position, payload in fetched:
             batch.append((position, payload))
-            size += len(payload.data) if isinstance(payload, Payload) else 0
+            size += 0 if isinstance(payload, BadInput) else payload.size
             if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES or self.rasters.tile:
                 yield batch
                 batch, size = [], 0

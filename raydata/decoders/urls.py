@@ -1,5 +1,6 @@
 """This decoder turns a table of URLs into rows of images."""
 
+import dataclasses
 import hashlib
 import threading
 import weakref
@@ -15,6 +16,7 @@ from raydata.core.options import Download, Pixels, Screening
 from raydata.core.records import Reference, Row
 from raydata.decoders.boxes import BoxDecoder
 from raydata.decoders.fetch import Fetched
+from raydata.decoders.further import FurtherPictures
 from raydata.decoders.images import ImageDecoder, Payload
 from raydata.media import geometry, image, privacy
 from raydata.sources.tables.roles import BOXES, HASH
@@ -72,11 +74,11 @@ class UrlDecoder(ImageDecoder):
 
     def configure(self, options: Mapping[str, Any]) -> None:
         super().configure(options)
-        self._downloads = LazyDownloader(Download.pick(options))
-        self._screening = Screening.pick(options)
+        self.downloader = LazyDownloader(Download.pick(options))
+        self.screening, self.further = Screening.pick(options), FurtherPictures(self)
 
     def own_columns(self) -> Columns:
-        texts = ["url", "sha256", *(["exif"] if self._screening.keep_exif else [])]
+        texts = ["url", "sha256", *(["exif"] if self.screening.keep_exif else [])]
         return {**super().own_columns(), **dict.fromkeys(texts, Value(pa.string()))}
 
     def columns(self, references: pa.Schema) -> Columns:
@@ -84,17 +86,30 @@ class UrlDecoder(ImageDecoder):
             raise UsageError(
                 f"{opt('encode')} keep stores the original bytes, so it cannot blur boxes."
             )
-        return super().columns(pa.schema(field for field in references if field.name != "url"))
+        columns = super().columns(pa.schema(field for field in references if field.name != "url"))
+        further = self.further.columns(references.names)
+        if taken := columns.keys() & further.keys():
+            raise UsageError(
+                f"The column {min(taken)} exists already: leave one out with {opt('keep_cols')}."
+            )
+        return columns | further
+
+    def load(self, reference: Reference) -> Payload:
+        return dataclasses.replace(super().load(reference), further=self.further.load(reference))
+
+    def encode(self, sample: Row) -> None:
+        super().encode(sample)
+        self.further.encode(sample)
 
     def fetch(self, references: list[Reference]) -> Fetched:
         if references and references[0].file.member:
             return super().fetch(references)
-        fetched = self._downloads.fetch(references)
+        fetched = self.downloader.fetch(references)
         return ((at, body if isinstance(body, BadInput) else Payload(body)) for at, body in fetched)
 
     def window(self, size: geometry.Size) -> geometry.Window:
         """Filters judge the header, before any pixel is decoded."""
-        rules, shown = self._screening, f"{size[0]}x{size[1]}"
+        rules, shown = self.screening, f"{size[0]}x{size[1]}"
         if rules.min_size and min(size) < rules.min_size:
             raise BadInput("filtered", f"{shown} is under --min-size")
         if rules.max_area and size[0] * size[1] > rules.max_area:
@@ -110,15 +125,13 @@ class UrlDecoder(ImageDecoder):
     def samples(self, reference: Reference, payload: Payload) -> Iterator[Row]:
         data = payload.data
         download = checked_download(
-            reference, lambda name: hashlib.new(name, data).hexdigest(), self._downloads.options
+            reference, lambda name: hashlib.new(name, data).hexdigest(), self.downloader.options
         )
         boxes = privacy.parse_boxes(reference.details[BOXES]) if BOXES in reference.details else []
         picture = self._blurred(data, boxes) if boxes else self.picture(payload)
-        exif = {"exif": privacy.exif_json(data)} if self._screening.keep_exif else {}
-        yield note(
-            {**self.input_sample(reference, payload, picture), **download, **exif},
-            *download_notes(reference),
-        )
+        exif = {"exif": privacy.exif_json(data)} if self.screening.keep_exif else {}
+        sample = {**self.input_sample(reference, payload, picture), **download, **exif}
+        yield note(self.further.add(sample, payload.further), *download_notes(reference))
 
 
 class UrlBoxDecoder(BoxDecoder, UrlDecoder):

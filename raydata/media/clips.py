@@ -23,6 +23,13 @@ _SLACK = 1e-4  # timestamps are rounded
 class Choice(NamedTuple):
     frames: list[int]
     step: int
+    stretch: tuple[float, float] | None = None  # the seconds that spread frames stand for
+
+    def seconds(self, times: np.ndarray) -> tuple[float, float]:
+        """Return when the clip begins and ends. Its last frame lasts as long as its others."""
+        own = times[np.unique(self.frames)]
+        alone = own[0] + (end_time(times) - times[0]) / len(times)
+        return self.stretch or (own[0], end_time(own) if len(own) > 1 else alone)
 
 
 def frames_in(times: np.ndarray, span: Span) -> range:
@@ -34,14 +41,31 @@ def frames_in(times: np.ndarray, span: Span) -> range:
 
 
 def choose(
-    times: np.ndarray, clips: Clips, draws: Draws, span: Span = (None, None)
+    times: np.ndarray, clips: Clips, draws: Draws, span: Span = (None, None), jitter: bool = False
 ) -> list[Choice]:
     """Return clips in the order of their starts. A video with few possible starts gives fewer
-    clips."""
+    clips. With `jitter`, each spread frame is from anywhere in its part of the video."""
     pool = _pool(times, frames_in(times, span), clips)
     if clips.short == "fail" and len(pool) < (needed := _needed(clips)):
         raise BadInput("too_short", f"{len(pool)} frames, where a clip needs {needed}")
+    if clips.sample == "spread":
+        return _spread(times, pool, clips, clips.clips_per_video, draws if jitter else None)
     return _from_pool(pool, clips, draws, clips.clips_per_video)
+
+
+def _spread(
+    times: np.ndarray, pool: np.ndarray, clips: Clips, most: int | None, draws: Draws | None = None
+) -> list[Choice]:
+    """Cut a stretch of time into a part for each frame, and take what is on show in its middle."""
+    length, own = clips.clip_len, times[pool]
+    count = max(1, min(most or 1, len(pool) // length))
+    end = times[pool[-1] + 1] if pool[-1] + 1 < len(times) else end_time(times)
+    edges = np.linspace(own[0], end, count * length + 1)
+    places = np.array([draws.uniform() for _ in edges[1:]]) if draws else 0.5
+    moments = edges[:-1] + places * np.diff(edges)
+    frames = pool[np.searchsorted(own, moments + _SLACK) - 1].reshape(count, length)
+    step, ends = round(len(pool) / frames.size), edges[::length].tolist()
+    return [Choice(row, step, (ends[at], ends[at + 1])) for at, row in enumerate(frames.tolist())]
 
 
 def choose_in_scenes(
@@ -56,12 +80,18 @@ def choose_in_scenes(
         message = f"its longest scene has {longest} frames, where a clip needs {needed}"
         raise BadInput("too_short", message)
     most = clips.clips_per_video
+
+    def of_scene(pool: np.ndarray, count: int | None) -> list[Choice]:
+        if clips.sample == "spread":
+            return _spread(times, pool, clips, count)
+        return _from_pool(pool, clips, draws, count)
+
     if most is None or clips.sample == "all":
-        every = (clip for pool in pools for clip in _from_pool(pool, clips, draws, None))
+        every = (clip for pool in pools for clip in of_scene(pool, None))
         return list(itertools.islice(every, most))
     counts = _shared_out(most, [max(1, len(pool) - needed + 1) for pool in pools], clips, draws)
     taken = ((pool, count) for pool, count in zip(pools, counts, strict=True) if count)
-    return [clip for pool, count in taken for clip in _from_pool(pool, clips, draws, count)]
+    return [clip for pool, count in taken for clip in of_scene(pool, count)]
 
 
 def short_scenes(times: np.ndarray, clips: Clips, scenes: Sequence[range]) -> int:
@@ -80,7 +110,7 @@ def _shared_out(count: int, starts: list[int], clips: Clips, draws: Draws) -> li
         return (1 + np.diff(room * (count - scenes) // max(1, room[-1]))).tolist()
     if clips.sample == "random":
         chosen = np.argsort([draws.uniform() for _ in starts], kind="stable")[:count]
-    elif clips.sample == "uniform" and count > 1:
+    elif clips.sample in ("uniform", "spread") and count > 1:
         chosen = np.linspace(0, scenes - 1, count).round().astype(int)
     else:
         chosen = np.arange(count) + (scenes - count) // 2

@@ -1,8 +1,26 @@
-"""This module says whether a video file is as long as it says. FFmpeg plays a cut-off file without
-complaint."""
+"""This module says what a video file is, and whether it is as long as it says. FFmpeg plays a
+cut-off file without complaint."""
 
 import os
 from typing import BinaryIO
+
+_STARTS = {
+    b"RIFF": "avi",
+    b"FLV": "flv",
+    b"OggS": "ogv",
+    b"\x30\x26\xb2\x75": "wmv",
+    b"\0\0\1\xba": "mpg",
+}
+
+
+def extension(data: bytes) -> str:
+    """Return the usual extension of a video file with these bytes."""
+    if data.startswith(b"\x1a\x45\xdf\xa3"):
+        return "webm" if b"webm" in data[:64] else "mkv"
+    if b"GG" in (data[0:189:188], data[4:197:192]):
+        return "ts"
+    usual = "mov" if data[8:10] == b"qt" else "mp4"
+    return next((name for start, name in _STARTS.items() if data.startswith(start)), usual)
 
 
 def is_cut_off(path: str) -> bool:

@@ -15,7 +15,7 @@ from raydata.media.video import Scan, Video
 
 _FORMATS = {"RGB": "rgb24", "RGBA": "rgba", "L": "gray"}
 _HDR_CURVES = 16, 18  # PQ and HLG, by their numbers in ITU-T H.273
-_SOUND = Entry("sound_dropped", "videos whose sound was left out")
+SOUND = Entry("sound_dropped", "videos whose sound was left out", remedy="--audio keeps it")
 _STREAMS = Entry("streams_dropped", "videos whose subtitles or further video streams were left out")
 _BITS = Entry("bits_dropped", "videos of more than 8 bits, cut to 256 levels")
 _HDR = Entry("hdr_ignored", "HDR videos, which look dull since they are not tone-mapped")
@@ -50,7 +50,7 @@ class Footage(Protocol):
 
 
 class VideoFile(Video):
-    def __init__(self, path: str, mode: str, scan: Scan | None = None) -> None:
+    def __init__(self, path: str | bytes, mode: str, scan: Scan | None = None) -> None:
         super().__init__(path, mode == "RGBA", scan)
         self._mode = mode
         self._reformatter = VideoReformatter()  # its filter tables are kept from frame to frame
@@ -65,7 +65,7 @@ class VideoFile(Video):
         if self._mode != "RGBA" and any(part.is_alpha for part in parts):
             transparent = self.converted(frame, (32, 32), "RGBA", "POINT")[..., 3].min() < 255
         found = {
-            _SOUND: bool(streams.audio),
+            SOUND: bool(streams.audio),
             _STREAMS: bool(self._further_streams or streams.subtitles),
             _BITS: any(part.bits > 8 for part in parts),
             _HDR: frame.color_trc in _HDR_CURVES,

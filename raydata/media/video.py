@@ -7,6 +7,7 @@ or prove wrong, frames are counted from the start instead.
 """
 
 import contextlib
+import io
 import itertools
 import os
 from array import array
@@ -51,31 +52,37 @@ class Scan(NamedTuple):
     times: np.ndarray
     seekable: bool
     jumps: bool = False  # whether its clock is set anew on the way
+    start: float = 0  # of the first frame, in seconds on the clock that the file's streams share
+
+
+def open_container(file: str | bytes) -> Any:
+    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+    source = f"file:{file}" if isinstance(file, str) else io.BytesIO(file)
+    with blaming_the_file("not_video"):
+        return av.open(source, "r", container_options=options, metadata_errors="replace")
 
 
 class Video:
-    def __init__(self, path: str, alpha: bool = False, scan: Scan | None = None) -> None:
+    """A video is a file's path, or the bytes of a file that has been read as one before."""
+
+    def __init__(self, path: str | bytes, alpha: bool = False, scan: Scan | None = None) -> None:
         self._path, self._alpha, self._rough = path, alpha, False
         self.intra_frames: list[int] = []  # those that `rough_frames` has met
-        if not os.path.getsize(path):
+        if isinstance(path, str) and not os.path.getsize(path):
             raise BadInput("empty", "the file has no bytes")
-        if is_cut_off(path):
+        if isinstance(path, str) and is_cut_off(path):
             raise BadInput("truncated", "the file is shorter than its header says")
         self._open()
         try:
-            with _blaming_the_file():
+            with blaming_the_file():
                 self.scan = scan or self._scan()
         except BaseException:
             self.close()
             raise
-        self._pts, self._keys, self.times, self._seekable, _ = self.scan
+        self._pts, self._keys, self.times, self._seekable, *_ = self.scan
 
     def _open(self) -> None:
-        options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
-        with _blaming_the_file("not_video"):
-            self._container = av.open(
-                f"file:{self._path}", container_options=options, metadata_errors="replace"
-            )
+        self._container = open_container(self._path)
         cover = av.stream.Disposition.attached_pic
         streams = [s for s in self._container.streams.video if not s.disposition & cover]
         streams.sort(key=_merit, reverse=True)
@@ -150,7 +157,8 @@ class Video:
             times = (ordered - ordered[0]) * float(stream.time_base)
         else:
             times = np.arange(len(shown)) / float(stream.average_rate or 25)
-        return Scan(ordered, np.sort(keys), times, timed and keys[0] <= ordered[0], jumps)
+        start = (ordered[0] if timed else stream.start_time or 0) * float(stream.time_base or 0)
+        return Scan(ordered, np.sort(keys), times, timed and keys[0] <= ordered[0], jumps, start)
 
     def frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
         """Yield the frames with these indices, which must rise."""
@@ -162,7 +170,7 @@ class Video:
                     given += 1
         if given < len(wanted):
             self._seekable = False
-            with _blaming_the_file():
+            with blaming_the_file():
                 yield from self._counted(wanted[given:])
 
     def rough_frames(self, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
@@ -250,7 +258,7 @@ def _merit(stream: av.VideoStream) -> tuple[bool, int]:
 
 
 @contextlib.contextmanager
-def _blaming_the_file(reason: str = "corrupt") -> Iterator[None]:
+def blaming_the_file(reason: str = "corrupt") -> Iterator[None]:
     try:
         yield
     except av.FFmpegError as error:

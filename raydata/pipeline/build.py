@@ -84,6 +84,9 @@ def build(
     frames: bool | None = None,
     scenes: bool | None = None,
     folder_fps: float | None = None,
+    audio: bool | None = None,
+    audio_rate: int | None = None,
+    audio_channels: int | None = None,
     # URLs
     timeout: float | None = None,
     max_bytes: int | None = None,

@@ -36,7 +36,9 @@ from raydata.store.annotations import (
 from raydata.store.change import PROGRESS
 from raydata.store.folder import DatasetFolder, part
 from raydata.store.job import Manifest, Receipt
-from raydata.store.reader import BlobReader, check_shard, read_index
+from raydata.store.matches import condition
+from raydata.store.reader import ROW, BlobReader, check_shard, read_column_index, read_index
+from raydata.store.shard import inputs_column
 
 _TICK_SECONDS = 2  # of work between two reports, roughly
 _SPARSE = 0.05  # below this share of a remote shard's rows, they are read by byte range
@@ -61,6 +63,7 @@ class ColumnWork(ShardWork):
     run: str
     dataset: DatasetFolder
     manifest: Manifest  # in which the stage's columns are declared
+    where: str | None = None  # only the rows that meet this are computed
 
     @property
     def names(self) -> list[str]:
@@ -88,7 +91,9 @@ class ColumnWork(ShardWork):
         shard, annotation = self.manifest.shards[number], self.manifest.annotations[self.names[0]]
         files = [shard.annotations.get(name) for name in (*self.names, *annotation.inputs)]
         checksums = [file and (file.sha256, file.index_sha256) for file in files]
-        return fingerprint([annotation.made_by, shard.sha256, shard.index_sha256, checksums])
+        own = [annotation.made_by, shard.sha256, shard.index_sha256, checksums]
+        chosen = _wanted(self.dataset, self.manifest, number, self.where)
+        return fingerprint(own + [np.packbits(chosen).tobytes()] * bool(self.where))
 
     def receipt(self, number: int) -> Receipt | None:
         """Read a shard's note. Its `annotations` are the new files, and `written` the new rows."""
@@ -131,7 +136,8 @@ class ColumnRunner:
         digests = work.inputs.digests(number)
         valid = {n: is_current(dataset, manifest, number, n, digests) for n in work.names}
         values = {n: held_values(dataset, manifest, number, n, places_of(valid[n])) for n in valid}
-        due = np.flatnonzero(~np.all(list(valid.values()), axis=0))
+        wanted = _wanted(dataset, manifest, number, work.where)
+        due = np.flatnonzero(wanted & ~np.all(list(valid.values()), axis=0))
         failures: Counter[str] = Counter()
         unwanted, example, ledger = 0, "", Ledger()
         for entry in self._stage.run(self._entries(number, due), defaultdict(float), isolate):
@@ -174,15 +180,35 @@ class ColumnRunner:
             yield ShardEntry(position, row[KEY], shard.file, row | reader.read_all([row], blobs)[0])
 
 
-def shards_to_compute(columns: ColumnChange, stage: Stage) -> list[int]:
-    """Return the shards in which a row may lack one of the stage's declared columns."""
+def _wanted(
+    folder: DatasetFolder, manifest: Manifest, number: int, where: str | None
+) -> np.ndarray:
+    """Tell which rows of a shard meet a condition."""
+    chosen = np.full(manifest.shards[number].rows, not where)
+    if where:
+        test = condition(where, manifest.job.columns, manifest.job.classes)
+        chosen[test.rows(read_index(folder, manifest, number, test.columns))[ROW].to_numpy()] = True
+    return chosen
+
+
+def shards_to_compute(columns: ColumnChange, stage: Stage, where: str | None = None) -> list[int]:
+    """Return the shards in which a wanted row may lack one of the stage's declared columns."""
+    folder, manifest = columns.preview, columns.manifest
 
     def lacks(shard: Receipt, name: str) -> bool:
-        file = shard.annotations.get(name)
-        return not file or file.filled < shard.rows or columns.inputs_changed(name, shard.number)
+        file, has_changed = shard.annotations.get(name), columns.inputs_changed(name, shard.number)
+        may_lack = not file or file.filled < shard.rows or has_changed
+        if not (where and may_lack):
+            return may_lack
+        inputs = read_column_index(folder, manifest, shard.number, name)[inputs_column(name)]
+        missing = np.asarray(inputs.is_null()) | has_changed
+        return bool((missing & _wanted(folder, manifest, shard.number, where)).any())
 
-    shards = columns.manifest.shards
-    return [s.number for s in shards if s.rows and any(lacks(s, name) for name in stage.columns)]
+    def is_due(shard: Receipt) -> bool:
+        return bool(shard.rows) and any(lacks(shard, name) for name in stage.columns)
+
+    due = storage.in_parallel(is_due, manifest.shards) if where else map(is_due, manifest.shards)
+    return np.flatnonzero(list(due)).tolist()
 
 
 def compute_columns(
@@ -190,13 +216,18 @@ def compute_columns(
     stage: Stage,
     run: Run,
     only: Collection[int] | None = None,
+    where: str | None = None,
 ) -> Computed:
     """Compute the stage's declared columns where they are missing, in all shards or `only` some."""
     shards = [
-        number for number in shards_to_compute(columns, stage) if only is None or number in only
+        number
+        for number in shards_to_compute(columns, stage, where)
+        if only is None or number in only
     ]
     manifest = columns.manifest
-    work = ColumnWork(columns.change.folder, (stage,), uuid.uuid4().hex, columns.preview, manifest)
+    work = ColumnWork(
+        columns.change.folder, (stage,), uuid.uuid4().hex, columns.preview, manifest, where
+    )
     done = {r.number: r for r in storage.in_parallel(work.receipt, shards) if r}
     computed = Computed(resumed=sum(receipt.written for receipt in done.values()))
     if missing := [number for number in shards if number not in done]:

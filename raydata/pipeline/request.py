@@ -66,7 +66,7 @@ class Request:
             values = {**rasters.defaults(values, stacks_pixels), **values}
             if rasters.change_values and isinstance(source, FolderSource):
                 self.source = source.with_arrays()
-        if stacks_pixels and Pixels in groups:
+        if stacks_pixels and Pixels in groups and decoder_for(source.kind).may_be_raw:
             values = _stacked_pixels(values, self.layout.format)
         self.options: dict[str, Any] = {}
         self.tuning: dict[str, Any] = {}
@@ -152,7 +152,7 @@ class Request:
         )
 
     def _columns(self, decoder: Decoder) -> Columns:
-        references = labelled(self.listing.schema.empty_table(), []).schema
+        references = labelled(self.listing.no_references(), []).schema
         columns = _joined(self.listing.typed(decoder.columns(references)), self._added)
         if self.options.get("text_encoder") and "caption" not in columns:
             raise UsageError(f"{opt('text_encoder')} needs captions, and the inputs have none.")

@@ -65,7 +65,9 @@ def block_of(cells: Mapping[str, Any]) -> pa.Table:
         alike = arrays and len({(value.shape, value.dtype) for value in values}) == 1
         return np.stack(values) if alike else values
 
-    return BlockAccessor.batch_to_block({name: stacked(values) for name, values in cells.items()})
+    others = {n: stacked(v) for n, v in cells.items() if not isinstance(v, pa.Array)}
+    made = table_of(BlockAccessor.batch_to_block(others)) if others else {}
+    return pa.table({name: made[name] if name in others else cells[name] for name in cells})
 
 
 def table_of(block: Any) -> pa.Table:

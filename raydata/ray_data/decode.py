@@ -31,10 +31,10 @@ from raydata.ray_data.blocks import (
     block_of,
     notes_to_text,
 )
-from raydata.sources.listing import BOX_NAMES, REFERENCE, as_records
+from raydata.sources.listing import BOX_NAMES, PICTURES, REFERENCE, as_records
 from raydata.sources.mask_map import Masks
 from raydata.sources.pairs import MASK_FILE
-from raydata.sources.urls import FROM_TABLE
+from raydata.sources.urls import FROM_TABLE, MULTI
 
 _BLOCK_BYTES = 32 << 20
 
@@ -152,6 +152,8 @@ class DecodeImages(_Decode):
 
     kinds = {
         "pairs": {MASK_FILE},
+        "multi": {PICTURES},
+        "multi-urls": {MULTI},
         "url-boxes": {BOX_NAMES, FROM_TABLE},
         "boxes": {BOX_NAMES},
         "urls": {FROM_TABLE},
@@ -226,6 +228,9 @@ class DecodeClips(_Decode):
         frames: bool = False,
         folder_fps: float = Clips.folder_fps,
         scenes: bool = False,
+        audio: bool = False,
+        audio_rate: int = Clips.audio_rate,
+        audio_channels: int = Clips.audio_channels,
         timeout: float = Download.timeout,
         max_bytes: int | None = None,
         retries: int = Download.retries,

@@ -58,7 +58,7 @@ def _read(
     shuffle: int | None,
     **options: Any,
 ) -> ray.data.Dataset:
-    source = source_type(*paths, **options)
+    source: Any = source_type(*paths, **options)
     listing = source.scan(Layout(limit=limit, shuffle=shuffle))
     cluster.connect()
     kind = decoder_for(source.kind)
@@ -73,10 +73,12 @@ def _read(
     dataset = ray.data.read_datasource(
         references, num_cpus=0, override_num_blocks=len(references.blocks), concurrency=1
     )
-    schema = labelled(listing.schema.empty_table(), []).schema
+    schema = labelled(listing.no_references(), []).schema
     carried = listing.typed(carried_columns(schema) | object_columns(schema))
     if MASK_FILE in schema.names:  # the decoder may make a target, whose columns show its kind
         carried.setdefault(TARGET, Depth())
+    if getattr(source.options, "multi", False):
+        carried = listing.typed(kind({}).columns(schema))
     for entry in listing.ledger:
         logging.getLogger("raydata").warning("%s.", escaped(f"{source.paths[0]}: {entry}"))
     columns = USUAL_VALUES | carried
@@ -101,6 +103,7 @@ def read_images(
     box_format: str | None = None,
     instances: bool = False,
     keypoints: bool = False,
+    multi: bool = False,
     limit: int | None = None,
     shuffle: int | None = None,
 ) -> ray.data.Dataset:
@@ -178,6 +181,7 @@ def read_urls(
     box_format: str | None = None,
     limit: int | None = None,
     shuffle: int | None = None,
+    multi: bool = False,
 ) -> ray.data.Dataset:
     """Return references to the rows of `UrlTable`, with its arguments, for `DecodeImages`, or
     with `videos` for `DecodeClips`.

@@ -14,11 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydata.columns.array import Array
+from raydata.columns.audio import AUDIO, AUDIO_START, Audio
 from raydata.columns.base import Columns, ColumnType, described
 from raydata.columns.clip import Clip
 from raydata.columns.conventions import KEY, TEXT_EMBEDDING, USUAL_COLUMNS, value_named
 from raydata.columns.h264 import H264Clip
 from raydata.columns.image import Image
+from raydata.columns.images import Images
 from raydata.columns.inference import for_arrow_type
 from raydata.columns.mask import Mask
 from raydata.columns.opaque import Bytes
@@ -26,6 +29,7 @@ from raydata.columns.picture import Picture
 from raydata.columns.targets import TARGET, TARGET_WIDTH, Depth, TargetImage
 from raydata.columns.tensor import Tensor
 from raydata.columns.value import Label, Value
+from raydata.columns.video import Video
 from raydata.core.errors import BadInput, UsageError
 from raydata.core.records import Row
 from raydata.media import image
@@ -63,6 +67,13 @@ class TypedBatch:
 
     def _type_of(self, name: str, values: Cells) -> ColumnType:
         hint = self._hint(name)
+        if not isinstance(values, list) and values.type == pa.binary():
+            hint = self._of_decoded_videos(name, values) or hint
+        is_as_stored = hint and not isinstance(values, list) and values.type == hint.arrow_type
+        if isinstance(hint, Images | Video) and is_as_stored:
+            return replace(hint, mode=self._mode or hint.mode)
+        if isinstance(hint, Audio | Array) and (is_as_stored or isinstance(values, list)):
+            return hint
         if isinstance(hint, Clip) and name not in self.empty:
             hint = self._clip_type(name, hint, values)
             if isinstance(hint, H264Clip):
@@ -80,6 +91,15 @@ class TypedBatch:
             return value_named(name, values.type)
         return kind
 
+    def _of_decoded_videos(self, name: str, values: pa.Array) -> ColumnType | None:
+        """`DecodeClips` may give whole videos and sound, which the columns beside them show."""
+        is_whole = "frame_count" in self._cells and Clip.frame_bytes not in self._cells
+        if name in self._hints or name in self.empty:
+            return None
+        if name == AUDIO and AUDIO_START in self._cells:
+            return Audio.of_file(values.drop_null()[0].as_py(), is_whole)
+        return Video() if name == "clip" and is_whole else None
+
     def _clip_type(self, name: str, hint: Clip, values: Cells) -> Clip:
         """MP4 files are known by their bytes, and what was decoded from them is a plain clip."""
         files = [] if isinstance(values, list) or values.type != pa.binary() else values.drop_null()
@@ -88,7 +108,8 @@ class TypedBatch:
             raise UsageError(f"The column {name} mixes raydata's H.264 clips with other bytes.")
         if ours == {True}:
             return H264Clip(self._mode or hint.mode, timestamps=hint.timestamps)
-        return Clip(hint.mode, timestamps=hint.timestamps) if isinstance(hint, H264Clip) else hint
+        is_file = isinstance(hint, H264Clip | Video)
+        return Clip(hint.mode, timestamps=hint.timestamps) if is_file else hint
 
     def _picture_of_arrays(
         self, name: str, hint: Picture, arrays: list[np.ndarray]
@@ -280,7 +301,7 @@ def _may_have_been(wanted: pa.DataType, found: pa.DataType) -> bool:
     families = (pa.types.is_floating, pa.types.is_temporal, pa.types.is_decimal, pa.types.is_nested)
     if any(family(wanted) and family(found) for family in families):
         return True
-    texts, data = {pa.string(), pa.large_string()}, {pa.binary(), pa.large_binary()}
+    texts, data = {pa.string(), pa.large_string(), pa.json_()}, {pa.binary(), pa.large_binary()}
     return {wanted, found} <= texts or {wanted, found} <= data
 
 

@@ -51,19 +51,20 @@ class FolderSource(Source):
         return self.described().listing().arranged(layout)
 
     def described(self) -> Inputs:
-        layouts = all_layouts()
-        inputs = Inputs(
-            self, self.options, {suffix for each in layouts for suffix in each.suffixes}
-        )
+        describing = {suffix for each in all_layouts() for suffix in each.suffixes}
+        inputs = Inputs(self, self.options, describing)
         self.find(inputs)
-        for each in layouts:
-            each.read(inputs)
-        given = [name for name in _ABOUT_A_TABLE if getattr(self.options, name) is not None]
+        self.describe(inputs)
+        given = [n for n in _ABOUT_A_TABLE if getattr(self.options, n) not in (None, "none")]
         if given and not inputs.has_table:
             raise UsageError(
                 f"{opt(given[0])} is about a table's columns: name the table with {opt('list')}."
             )
         return inputs
+
+    def describe(self, inputs: Inputs) -> None:
+        for each in all_layouts():
+            each.read(inputs)
 
     def take(self, inputs: Inputs, entries: Iterable[Entry]) -> None:
         """Make `entries` the inputs, or say why there are none."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -51,7 +50,7 @@ class ImageLmdb(_Foreign):
             raise UsageError(f"{uri} is not a whole LMDB ({one_line(error)}).") from error
         own = [key for key in found if key in self._BOOKKEEPING or key.startswith(b"__json/")]
         named = {key.decode(errors="backslashreplace"): key for key in set(found) - set(own)}
-        names = sorted(named, key=_natural)
+        names = sorted(named, key=walk.natural_order)
         table = reference_table(
             {
                 "key": names,
@@ -61,12 +60,6 @@ class ImageLmdb(_Foreign):
             }
         )
         return FileListing(table=table).arranged(layout)
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
-    """Indices that are not zero-filled still sort as numbers."""
-    parts = re.split("([0-9]+)", name)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
 
 
 class Img2Dataset(_Foreign):

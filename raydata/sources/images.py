@@ -4,6 +4,7 @@ from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.sources.files.entries import entries
 from raydata.sources.folders import FolderSource, with_suffix
+from raydata.sources.metadata import multi
 from raydata.sources.metadata.inputs import Inputs
 from raydata.sources.options import Classes, ImageOptions, Lists
 
@@ -24,12 +25,15 @@ class ImageFolder(FolderSource):
         caption_col: Its column of captions.
         group_col: Its column of patients, scenes or the like, which a hashed split keeps whole.
         split_col: Its column of splits.
-        label_type: Whether labels are a "class", a "number" or "multi". By default, as they look.
+        label_type: Whether labels are a "class", a "number" or "multi"; by default, as they look.
+            With "none", the rows have no `label`.
         boxes: A COCO JSON file, or a folder of COCO, Pascal VOC or YOLO annotations.
         box_frame: Whether boxes were drawn on a photo as it is "stored", or turned "upright".
         box_format: Whether a table's `objects.bbox` is "xywh" or "xyxy". "none" stores it as it is.
         instances: Also store a mask for each box, from its outline or its panoptic segment.
         keypoints: Also store each box's keypoints.
+        multi: A row has 0 or more pictures, in `images`. It is a row of `list`, such as a
+            conversation, or else the files whose names are the same up to their first dot.
     """
 
     options: ImageOptions
@@ -53,12 +57,16 @@ class ImageFolder(FolderSource):
         box_format: str | None = None,
         instances: bool = False,
         keypoints: bool = False,
+        multi: bool = False,
     ) -> None: ...
 
     @property
     def kind(self) -> str:  # type: ignore[override]
-        return "boxes" if self.options.boxes else "images"
+        return "boxes" if self.options.boxes else "multi" if self.options.multi else "images"
 
     def find(self, inputs: Inputs) -> None:
         files = entries(self.paths, inputs.members_of)
         self.take(inputs, with_suffix(files, self.image_suffixes, inputs.pass_over))
+
+    def describe(self, inputs: Inputs) -> None:
+        (multi.describe if self.options.multi else super().describe)(inputs)

@@ -45,6 +45,8 @@ REFERENCE = pa.schema(
         "failure_message": pa.string(),
     }
 )
+# A second file that belongs to an input: its caption, its mask or a frame.
+COMPANION = pa.struct([REFERENCE.field(name) for name in ("source", "size", "mtime", "inside")])
 PRIVATE = "__"  # starts the names of a source's own further bookkeeping columns
 NAME = "__name"  # a video's key, before a list can repeat it, or its URL
 # In place of `class_name`: a label that is a number, several classes, or the class of each box.
@@ -56,6 +58,10 @@ KEEPS_WARP = "__keeps_warp"  # references that have it give their rows the colum
 OUTLINES, SEGMENTS_FILE = "__outlines", "__segments"  # the companion is a panoptic PNG
 POINTS, POINTS_MIRRORED = "__points", "__points_mirrored"  # the latter has two bytes for each
 CAPTION_FILE = "__caption"  # the companion that holds an input's caption
+# A row's several pictures: their files, and their names or URLs as its table gives them.
+PICTURES, PICTURE_NAMES = "__pictures", "__picture_names"
+# Before a column's name: the companion is a further picture of a table's row, or a mask.
+FURTHER_IMAGE, FURTHER_MASK = "__image:", "__mask:"
 _RESERVED = {
     *REFERENCE.names,
     *("shard", "label", "caption", "url", "sha256", "exif", "image", "mask", "clip", "names"),
@@ -192,10 +198,15 @@ class Listing(ABC):
     types: Columns = field(default_factory=dict)  # that say more than the Arrow types do
     interpretation: dict[str, str] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
+    has_labels: bool = True  # without them, the rows have no column `label`
 
     @property
     @abstractmethod
     def schema(self) -> pa.Schema: ...
+
+    def no_references(self) -> pa.Table:
+        """Arrow's own `empty_table` fails for a struct that holds JSON."""
+        return pa.table([pa.nulls(0, field.type) for field in self.schema], schema=self.schema)
 
     def typed(self, columns: Columns) -> Columns:
         """Give the splits, groups and objects among `columns` their own types."""
@@ -205,7 +216,7 @@ class Listing(ABC):
             else k
             for n, k in self.types.items()
         }
-        return columns | own
+        return {n: kind for n, kind in (columns | own).items() if n != "label" or self.has_labels}
 
     @abstractmethod
     def references(self, start: int = 0) -> Iterator[pa.Table]:

@@ -26,8 +26,27 @@ def _listed(help: str, kind: type = str, default: Any = None, **rules: Any) -> A
 
 
 def _label_type(**rules: Any) -> Any:
-    text = "whether labels are classes, targets, or several a row (default: as they look)"
-    return option(None, text, str, choices=("class", "number", "multi"), **rules)
+    text = (
+        "whether labels are classes, targets or several a row; none gives no column of labels "
+        "(default: as they look)"
+    )
+    return option(None, text, str, choices=("class", "number", "multi", "none"), **rules)
+
+
+def _multi() -> Any:
+    return option(False, "each row has 0 or more pictures, in `images`", recorded="if set")
+
+
+def _refuse_together(options: Options, name: str, others: Iterable[str]) -> None:
+    for other in others:
+        if getattr(options, name) and getattr(options, other):
+            raise UsageError(f"{opt(other)} does not go with {opt(name)}.")
+
+
+def _check_no_labels(options: Options, others: Iterable[str]) -> None:
+    given = [name for name in others if getattr(options, name)]
+    if given and vars(options)["label_type"] == "none":
+        raise UsageError(f"{opt(given[0])} gives labels, and {opt('label_type')} is none.")
 
 
 def _box_format(**rules: Any) -> Any:
@@ -78,6 +97,7 @@ class FolderOptions(Options):
     split_col: str | None = _split_col()
 
     def _validate(self) -> None:
+        _check_no_labels(self, ("classes", "class_depth", "label_col"))
         if self.classes is not None and not isinstance(self.classes, str | os.PathLike):
             self._set("classes", [*self.classes])
         tables = [self.list] if isinstance(self.list, str | os.PathLike) else self.list or ()
@@ -99,9 +119,11 @@ class ImageOptions(FolderOptions):
         False, "also store a mask for each of the objects in --boxes", recorded="if set"
     )
     keypoints: bool = option(False, "also store their keypoints", recorded="if set")
+    multi: bool = _multi()
 
     def _validate(self) -> None:
         super()._validate()
+        _refuse_together(self, "multi", ("boxes", "box_format"))
         if self.boxes is None:
             if self.instances or self.keypoints:
                 name = "instances" if self.instances else "keypoints"
@@ -176,8 +198,11 @@ class UrlOptions(Options):
         False,
     )
     no_spans: bool = _listed(_NO_SPANS, bool, False)
+    multi: bool = _multi()
 
     def _validate(self) -> None:
+        _check_no_labels(self, ["label_col"])
+        _refuse_together(self, "multi", ("videos", "hash_col", "bbox_col", "box_format"))
         if self.videos and (self.image_col or self.bbox_col):
             name = "image_col" if self.image_col else "bbox_col"
             raise UsageError(f"{opt(name)} is for images, so it does not go with {opt('videos')}.")

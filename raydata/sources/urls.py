@@ -1,7 +1,7 @@
 """`UrlTable` lists tables of the URLs of images or videos, or of image bytes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,27 +13,42 @@ from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError, opt
 from raydata.core.ledger import Ledger
 from raydata.core.options import Clips, Screening
-from raydata.core.records import Member
 from raydata.sources import splits
 from raydata.sources.files import walk
-from raydata.sources.listing import NAME, Source, StreamedListing, given_paths, reference_table
+from raydata.sources.listing import (
+    NAME,
+    PICTURE_NAMES,
+    Source,
+    StreamedListing,
+    given_paths,
+    reference_table,
+)
 from raydata.sources.metadata.boxes import hub
 from raydata.sources.metadata.boxes.objects import StreamedObjects, note_text
 from raydata.sources.options import Names as Names
 from raydata.sources.options import UrlOptions
-from raydata.sources.tables import read
-from raydata.sources.tables.cells import PROBLEM
+from raydata.sources.tables import embedded, read
+from raydata.sources.tables.cells import PROBLEM, names_in, note_lists
+from raydata.sources.tables.embedded import holds_bytes
 from raydata.sources.tables.interpret import Interpreter, Part, finished, spans_origin
 from raydata.sources.tables.read import MissingColumn, Table, find_column, no_column
-from raydata.sources.tables.roles import BOXES, CAPTION, HASH, LABEL, SPAN_COLUMNS, find_roles
+from raydata.sources.tables.roles import (
+    BOXES,
+    CAPTION,
+    HASH,
+    LABEL,
+    SPAN_COLUMNS,
+    find_roles,
+    without_listed_captions,
+)
 from raydata.sources.tables.streamed_labels import StreamedLabels
 from raydata.store.layout import Layout
 
-FROM_TABLE = "__from_table"
+FROM_TABLE, MULTI = "__from_table", "__multi"  # they tell `DecodeImages` what its references are
 _URL = ("url", "image_url", "img_url", "link")
+_URL_LISTS = ("urls", "image_urls", "images", *_URL, "image")
 _VIDEO_URL = ("url", "video_url", "content_url", "link", "video_link", "video")
 _TEXTS = ("source", "url", CAPTION, HASH)
-_PLACE = {"source": pa.string(), "mtime": pa.int64(), "inside": pa.string()}
 _ADVICE = (
     f"; name the one that holds the links with {opt('url_col')}, or give {opt('column_names')}"
 )
@@ -43,7 +58,8 @@ Tables = dict[walk.ListedFile, Table]
 def _initialise(source: "UrlTable", *paths: Any, **options: Any) -> None:
     source.options = UrlOptions(**options)
     source.paths = [storage.locate(path) for path in given_paths(paths, "table")]
-    source.kind = "video-urls" if source.options.videos else "urls"
+    videos, multi = source.options.videos, source.options.multi
+    source.kind = "video-urls" if videos else "multi-urls" if multi else "urls"
 
 
 class UrlTable(Source):
@@ -55,7 +71,8 @@ class UrlTable(Source):
         caption_col: The column of captions.
         image_col: A Parquet column that holds the images' bytes, in place of URLs.
         label_col: A column of labels.
-        label_type: Whether they are a "class", a "number" or "multi". By default, as they look.
+        label_type: Whether they are a "class", a "number" or "multi"; by default, as they look.
+            With "none", the rows have no `label`.
         group_col: A column of patients, scenes or the like, which a hashed split keeps whole.
         split_col: The column of splits.
         hash_col: A column with each download's MD5, SHA-1, SHA-256 or SHA-512, to check it.
@@ -65,6 +82,7 @@ class UrlTable(Source):
         videos: The URLs are of videos. Columns `start` and `end` then give a span, in seconds.
         no_spans: Take whole videos, and store those columns as any others.
         box_format: Whether `objects.bbox` is "xywh" or "xyxy". "none" stores it as it is.
+        multi: A row has a list of 0 or more URLs or images, which becomes `images`.
     """
 
     kind = "urls"
@@ -88,6 +106,7 @@ class UrlTable(Source):
         videos: bool = False,
         no_spans: bool = False,
         box_format: str | None = None,
+        multi: bool = False,
     ) -> None: ...
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -107,12 +126,14 @@ class UrlTable(Source):
     def scan(self, layout: Layout) -> StreamedListing:
         tables = self.open_tables(layout)
         by_uri = {table.uri: table for table in tables.values()}
-        parts = {uri: self.part_of(table) for uri, table in by_uri.items()}
+        ledger = Ledger()
+        further = self._further_pictures(by_uri.values(), ledger)
+        parts = {uri: self.part_of(table, without=further) for uri, table in by_uri.items()}
         interpreter = Interpreter(
             list(parts.values()), self.options, next(iter(parts)), splits.of_files(parts)
         )
         types, labels = interpreter.arrow_types, self._labels(tables, parts)
-        ledger, interpretation = Ledger(), _interpretation(interpreter)
+        interpretation = _interpretation(interpreter) | embedded.interpretation(further)
         # One of these reads the labels or the boxes, and has the columns that it adds.
         reader: StreamedLabels | StreamedObjects | None = labels
         classes, kind = labels.classes if labels else [], None
@@ -134,21 +155,32 @@ class UrlTable(Source):
             for rows in interpreter.batches(parts[uri]):
                 if hub.OBJECTS in rows.column_names and self.options.box_format != "none":
                     note_text(ledger, rows[hub.OBJECTS])
+                if self.kind == "urls" and "source" in rows.column_names:
+                    note_lists(ledger, rows["source"])
                 yield reader.applied(rows, uri) if reader else rows
             if self.options.keep_cols is None:
                 ledger.extend(by_uri[uri].ledger)
 
         return dataclasses.replace(
-            self.listing(tables, types, batches, finished, layout),
+            self.listing(tables, types, batches, finished, layout, further),
             kind=kind,
             classes=classes,
             types={**interpreter.types},
             interpretation=interpretation,
             ledger=ledger,
+            has_labels=bool(labels) or not (self.options.multi or self.options.label_type),
         )
 
+    def _further_pictures(self, tables: Iterable[Table], ledger: Ledger) -> dict[str, str]:
+        """Return the other columns that hold pictures, each with the name of its companion."""
+        kept = self.options.keep_cols
+        found = embedded.further_pictures(tables) if self.options.image_col else {}
+        found = {n: own for n, own in found.items() if kept is None or _among([n], *kept)}
+        misreading = f"copied the bytes of {', '.join(found)} into the index, undecoded"
+        return found if found and self.corrects(ledger, misreading) else {}
+
     def _object_fields(self, types: Mapping[str, pa.DataType]) -> list[str]:
-        if self.options.box_format == "none":
+        if self.options.box_format == "none" or self.options.multi:
             return []
         has_objects = hub.OBJECTS in types and not self.options.videos
         if not (fields := hub.fields(types[hub.OBJECTS]) if has_objects else []):
@@ -171,29 +203,42 @@ class UrlTable(Source):
 
     def _open(self, file: walk.ListedFile) -> Table:
         options = self.options
-        given, usual = options.image_col or options.url_col, _VIDEO_URL if options.videos else _URL
+        given = options.image_col or options.url_col
+        usual = _VIDEO_URL if options.videos else _URL_LISTS if options.multi else _URL
         main, advice = ([given], "") if given else (usual, _ADVICE)
         try:
-            table = Table(file.source, main, options.column_names, advice)
+            table = Table(file.source, main, options.column_names, advice, multi=options.multi)
         except MissingColumn as error:
-            if image := next((f.name for f in error.schema if _holds_bytes(f.type)), None):
+            if image := next((f.name for f in error.schema if holds_bytes(f.type, True)), None):
                 advice = f"; if {image!r} holds the images, give {opt('image_col')} {image}"
                 raise no_column(file.source, main[0], error.schema, advice) from None
             raise
         kind = table.schema.field(table.main).type
-        if options.image_col and not (table.is_parquet and _holds_bytes(kind)):
+        if not options.image_col and options.multi and holds_bytes(kind, True):
+            raise UsageError(f"{table.main!r} holds images: give {opt('image_col')} {table.main}.")
+        if holds_bytes(kind, True) and not holds_bytes(kind, options.multi):
+            raise UsageError(
+                f"{table.main!r} holds a list of images in each row: give {opt('multi')}."
+            )
+        if options.image_col and not (table.is_parquet and holds_bytes(kind, True)):
             raise UsageError(
                 f"{opt('image_col')} needs a Parquet column of bytes, and {table.main!r} is {kind}."
             )
         return table
 
-    def part_of(self, table: Table, labels: tuple[str, ...] = ("label", "labels")) -> Part:
+    def part_of(
+        self,
+        table: Table,
+        labels: tuple[str, ...] = ("label", "labels"),
+        without: Collection[str] = (),
+    ) -> Part:
         """Give a table's columns their roles. Those of `labels` count only beside image bytes."""
-        options, names, embedded = self.options, table.schema.names, bool(self.options.image_col)
+        options, has_bytes = self.options, bool(self.options.image_col)
+        names = [name for name in table.schema.names if name not in without]
         usual = {
-            **({"url": _URL} if embedded else {}),
+            **({"url": _URL} if has_bytes and not options.multi else {}),
             CAPTION: ("caption", "text", "alt_text"),
-            LABEL: labels if embedded else (),
+            LABEL: labels if has_bytes and options.label_type != "none" else (),
             HASH: (),
             BOXES: (),
             **(SPAN_COLUMNS if options.videos and not options.no_spans else {}),
@@ -205,7 +250,8 @@ class UrlTable(Source):
             HASH: options.hash_col,
             BOXES: options.bbox_col,
         }
-        roles = ({} if embedded else {"source": table.main}) | find_roles(names, usual, named)
+        roles = ({} if has_bytes else {"source": table.main}) | find_roles(names, usual, named)
+        roles = without_listed_captions(roles, table.schema) if options.multi else roles
         used = {table.main, *(name for role, name in roles.items() if role not in (HASH, BOXES))}
         kept = names if options.keep_cols is None else _among(names, *options.keep_cols)
         needed = _among(names, options.group_col, options.split_col)
@@ -213,7 +259,7 @@ class UrlTable(Source):
 
     def _labels(self, tables: Tables, parts: Mapping[str, Part]) -> StreamedLabels | None:
         columns = {t: name for t in tables.values() if (name := parts[t.uri].roles.get(LABEL))}
-        if self.options.label_type and not columns:
+        if self.options.label_type not in (None, "none") and not columns:
             raise UsageError(
                 f"{opt('label_type')} needs labels: name their column with {opt('label_col')}."
             )
@@ -226,26 +272,27 @@ class UrlTable(Source):
         batches: Callable[[str], Iterable[pa.Table]],
         finish: Callable[[pa.Table, pa.Schema, str], pa.Table],
         layout: Layout,
+        further: Mapping[str, str] = {},
     ) -> StreamedListing:
         """List the `batches` of each table, once `finish` has given them these columns."""
-        embedded, videos = self.options.image_col, self.options.videos
+        has_bytes, options = self.options.image_col, self.options
         types = {n: pa.string() if n in _TEXTS else kind for n, kind in types.items() if n != LABEL}
-        schema = pa.schema(types | _PLACE if embedded else types)
+        schema = pa.schema(types | embedded.place_types(further) if has_bytes else types)
         files = {file.source: file for file in tables}
 
         def read(sources: list[str], position: int) -> Iterator[pa.Table]:
             for file in map(files.__getitem__, sources):
                 start = 0
                 for rows in batches(file.source):
-                    if embedded:
-                        rows = _with_places(rows, file, tables[file].main, start)
+                    if has_bytes:
+                        rows = embedded.with_places(rows, file, tables[file], further, start)
                     start += len(rows)
-                    yield _references(rows := finish(rows, schema, file.source), position, videos)
+                    yield _references(rows := finish(rows, schema, file.source), position, options)
                     position += len(rows)
 
         empty = schema.empty_table().append_column(PROBLEM, pa.array([], pa.string()))
         return StreamedListing(
-            columns=_references(empty, 0, videos).schema,
+            columns=_references(empty, 0, options).schema,
             layout=layout,
             read=read,
             keys_are_positions=True,
@@ -280,27 +327,17 @@ def _among(names: list[str], *wanted: str | None) -> list[str]:
     return [found for name in wanted if name and (found := find_column(names, [name]))]
 
 
-def _holds_bytes(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind) and "bytes" in kind.names:
-        kind = kind.field("bytes").type
-    return kind in (pa.binary(), pa.large_binary())
-
-
-def _with_places(rows: pa.Table, file: walk.ListedFile, column: str, start: int) -> pa.Table:
-    """Say where the images are in their table. The first of `rows` is its row `start`."""
-    places = [str(Member("parquet", str(start + at), column)) for at in range(len(rows))]
-    rows = rows.append_column("inside", pa.array(places, pa.string()))
-    rows = rows.append_column("source", pa.repeat(file.source, len(rows)))
-    return rows.append_column("mtime", pa.repeat(file.mtime, len(rows)))
-
-
-def _references(rows: pa.Table, position: int, videos: bool) -> pa.Table:
+def _references(rows: pa.Table, position: int, options: UrlOptions) -> pa.Table:
     columns = {name: rows[name] for name in rows.column_names if name != PROBLEM}
     if "inside" not in columns:
         columns["source"] = pc.utf8_trim_whitespace(columns["source"].fill_null(""))
-    if videos:
+        if options.multi:
+            lists = list(map(names_in, columns["source"].to_pylist()))
+            columns[PICTURE_NAMES] = pa.array(lists, pa.list_(pa.string()))
+            columns["source"] = [" ".join(filter(None, names)) for names in lists]
+    if options.videos:
         columns[NAME] = columns["source"]
-    columns[FROM_TABLE] = np.ones(len(rows), bool)
+    columns[MULTI if options.multi else FROM_TABLE] = np.ones(len(rows), bool)
     keys = pa.array(np.arange(position, position + len(rows))).cast(pa.string())
     reasons = pc.if_else(rows[PROBLEM].is_valid(), "bad_row", pa.scalar(None, pa.string()))
     failures = {"failure_reason": reasons, "failure_message": rows[PROBLEM]}

@@ -13,8 +13,8 @@ from raydata.core.errors import UsageError
 from raydata.sources.files import archives, frames, suffixes, walk
 from raydata.sources.files.entries import Entry, entries, members_of
 from raydata.sources.folders import FolderSource, with_suffix
-from raydata.sources.listing import NAME, FileListing
-from raydata.sources.metadata.inputs import COMPANION, Inputs
+from raydata.sources.listing import COMPANION, NAME, FileListing
+from raydata.sources.metadata.inputs import Inputs
 from raydata.sources.options import Classes, Lists, VideoOptions
 from raydata.store.layout import Layout
 

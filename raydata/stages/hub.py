@@ -1,6 +1,7 @@
-"""The encoders load their models through transformers, which is imported only when needed."""
+"""The encoders load their models through libraries that are imported only when needed."""
 
 import contextlib
+import importlib
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,29 +9,32 @@ from typing import Any
 from raydata.core.errors import UsageError, one_line
 from raydata.core.ledger import Entry
 
+_EXTRAS = {"transformers": "text", "diffusers": "diffusion"}
+
 
 @contextlib.contextmanager
-def loading(what: str) -> Iterator[Any]:
-    """Yield transformers, without its reports and progress bars, and then put its settings back.
+def loading(what: str, library: str = "transformers") -> Iterator[Any]:
+    """Yield a library, without its reports and progress bars, and then put its settings back.
 
     A failure becomes one sentence about `what`.
     """
     try:
         import torch
-        import transformers
+
+        module = importlib.import_module(library)
     except ImportError:
-        message = "An encoder needs transformers: install raydata's `text` extra."
+        message = f"An encoder needs {library}: install raydata's `{_EXTRAS[library]}` extra."
         raise UsageError(message) from None
     with contextlib.ExitStack() as undo:
-        logger = logging.getLogger("transformers")
+        logger = logging.getLogger(library)
         undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.ERROR)
         # Older versions can only switch off the bars for good, together with huggingface_hub's.
-        if set_hook := getattr(transformers.logging, "set_tqdm_hook", None):
+        if set_hook := getattr(module.utils.logging, "set_tqdm_hook", None):
             undo.callback(set_hook, set_hook(_hidden_bar))
         undo.enter_context(torch.random.fork_rng(devices=[]))  # missing weights are drawn at random
         try:
-            yield transformers
+            yield module
         except (OSError, ValueError, TypeError, ImportError) as error:
             raise UsageError(f"Cannot load {what} ({one_line(error)}).") from error
 

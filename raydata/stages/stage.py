@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from raydata.columns import Columns, ColumnType, for_field
+from raydata.columns.array import Array
 from raydata.core.api import public
 from raydata.core.errors import UsageError
 from raydata.core.fingerprint import fingerprint, name_of
@@ -48,6 +50,7 @@ class Stage:
     Args:
         fn: The function or class. `functools.partial` gives either its arguments.
         columns: The Arrow type of each new column. Fixed-size lists are read back as tensors.
+            A NumPy type, such as `np.float16`, declares tensors of any shape, with `NAME_shape`.
         inputs: The columns that `fn` gets, among them those of earlier stages.
         batch_size: The most rows in one call.
         num_cpus: For each actor. By default 1, or 0 for a stage that has a GPU.
@@ -65,7 +68,7 @@ class Stage:
         self,
         fn: Callable[..., Any],
         *,
-        columns: Mapping[str, pa.DataType] | None = None,
+        columns: Mapping[str, pa.DataType | type[np.number]] | None = None,
         inputs: Sequence[str] = ("image",),
         batch_size: int = 64,
         num_cpus: float | None = None,
@@ -76,13 +79,19 @@ class Stage:
         if not callable(fn):
             raise UsageError(f"A stage takes a function or a class, not {fn!r}.")
         self.fn, self.name, self.version = fn, name_of(fn), str(version)
-        self.columns = declared_columns(columns or {})
+        self.columns = _with_arrays(columns or {})
         self.inputs = [inputs] if isinstance(inputs, str) else list(inputs)
         if KEEP in self.columns:
             raise UsageError(f"{KEEP} tells which rows stay, and cannot be declared as a column.")
         if not self.inputs:
             raise UsageError("A stage needs at least one column in inputs.")
         self.settings = StageSettings(batch_size, num_cpus, num_gpus, max_actors)
+
+    @property
+    def returned(self) -> list[str]:
+        """These are the columns that `fn` gives. An array's shape follows from it."""
+        shapes = {kind.shape for kind in self.columns.values() if isinstance(kind, Array)}
+        return [name for name in self.columns if name not in shapes]
 
     def __repr__(self) -> str:
         return f"Stage({self.name}, inputs={self.inputs}, columns={list(self.columns)})"
@@ -102,6 +111,23 @@ class Stage:
         while isinstance(target, functools.partial):
             target = target.func
         return self.fn() if inspect.isclass(target) else self.fn
+
+
+def _with_arrays(given: Mapping[str, Any]) -> Columns:
+    columns: Columns = {}
+    for name, kind in given.items():
+        is_dtype = isinstance(kind, np.dtype) or (
+            inspect.isclass(kind) and issubclass(kind, np.number)
+        )
+        if not (is_dtype and np.dtype(kind).kind in "iuf"):
+            columns |= declared_columns({name: kind})
+            continue
+        check_column_name(name)
+        columns[name] = array = Array(np.dtype(kind).name, f"{name}_shape")
+        if array.shape in given:
+            raise UsageError(f"{array.shape} is made from {name}, so do not declare it.")
+        columns |= declared_columns(array.companions)
+    return columns
 
 
 def declared_columns(given: Mapping[str, pa.DataType], raw: bool = False) -> Columns:

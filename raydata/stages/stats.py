@@ -93,7 +93,7 @@ class Pictures:
     def frames(self, row: Row, grey: bool = True) -> Sequence[np.ndarray]:
         """Decode the picture, or some frames of the clip; with `grey`, as luma if quicker."""
         kind = self._grey if grey else self.kind
-        viewport = Viewport(lambda size: self._window(size, row), _spread)
+        viewport = Viewport(lambda size: self.window(size, row), _spread)
         if isinstance(kind, Clip):
             return list(kind.decode(row[self.name], row, viewport))
         return [kind.photo(row[self.name], row, viewport)]
@@ -105,14 +105,19 @@ class Pictures:
         colours = [opaque(frame).mean((0, 1)) for frame in self.frames(row, grey=False)]
         return colour_hash(np.resize(np.mean(colours, 0), 3).tolist())
 
-    def _window(self, stored: Size, row: Row) -> Window:
-        width, height = stored
+    def made_from(self, stored: Size, row: Row) -> tuple[Size, Window]:
+        """Return the size of a row's original, and the window that made the stored picture of it.
+        Where that is not known, as after a transform, it is taken to show the whole."""
         original: Any = tuple(map(row.get, ORIGINAL_SIZE))
-        shown = original = original if self.pixels and all(original) else stored
-        if self.pixels and (self.pixels.fit == "pad" or self.also_seen_as):
-            made = geometry.fit(original, self.pixels)
-            if made.output_size == stored:  # or else a transform has changed it
-                (width, height), shown = made.size, _extent(made)
+        original = original if self.pixels and all(original) else stored
+        if self.pixels and (made := geometry.fit(original, self.pixels)).output_size == stored:
+            return original, made
+        return original, geometry.whole(original)._replace(size=stored)
+
+    def window(self, stored: Size, row: Row) -> Window:
+        """Return the part of a stored picture that is looked at."""
+        original, made = self.made_from(stored, row)
+        (width, height), shown = made.size, _extent(made)
         if self.also_seen_as:
             other = _extent(geometry.fit(original, self.also_seen_as))
             width = max(1, round(width * min(1, other[0] / shown[0])))

@@ -10,9 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from raydata.columns import Caption, ClassList, Clip, ColumnType, H264Clip, Label, Tensor, first_of
+from raydata.columns.images import Images
 from raydata.columns.picture import Picture
 from raydata.columns.raster import Raster
 from raydata.columns.targets import Depth
+from raydata.columns.video import Video
 from raydata.core import storage
 from raydata.store.formats.base import ShardSpec
 from raydata.store.formats.webdataset import blob_ending, is_array
@@ -63,7 +65,7 @@ def _of_tars(spec: ShardSpec, classes: list[str]) -> dict[str, Feature]:
     features = {}
     for name in spec.blobs:
         kind = spec.columns[name]
-        features[blob_ending(spec, name)] = _array(kind) if is_array(kind) else _column(kind, [])
+        features[blob_ending(spec, name)] = _member(kind)
     if (label := first_of(spec.columns, Label)) and _has_names(spec.columns[label], classes):
         features["cls"] = _classes(classes)
     text = {"dtype": "string"}
@@ -93,13 +95,21 @@ def _classes(classes: list[str]) -> Feature:
 
 
 def _column(kind: ColumnType, classes: list[str]) -> Feature:
+    if isinstance(kind, Images):
+        return {"list": {"dtype": "image"}}
     if isinstance(kind, Clip):
-        return {"dtype": "video" if isinstance(kind, H264Clip) else "binary"}
+        return {"dtype": "video" if isinstance(kind, H264Clip | Video) else "binary"}
     if isinstance(kind, Picture) and not (kind.raw or isinstance(kind, Raster)):
         return {"dtype": "image"}
     if _has_names(kind, classes):
         return {"list": _classes(classes)} if isinstance(kind, ClassList) else _classes(classes)
     return _plain(kind.arrow_type)
+
+
+def _member(kind: ColumnType) -> Feature:
+    if isinstance(kind, Images):  # the files, end to end
+        return {"dtype": "binary"}
+    return _array(kind) if is_array(kind) else _column(kind, [])
 
 
 def _array(kind: ColumnType) -> Feature:
@@ -118,7 +128,7 @@ def _array(kind: ColumnType) -> Feature:
 
 def _plain(kind: pa.DataType, in_json: bool = False) -> Feature:
     types = pa.types
-    if isinstance(kind, pa.FixedShapeTensorType):
+    if isinstance(kind, pa.FixedShapeTensorType | pa.JsonType):
         return _plain(kind.storage_type, in_json)
     if types.is_dictionary(kind):
         return _plain(kind.value_type, in_json)

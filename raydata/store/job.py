@@ -118,9 +118,16 @@ class Annotation:
     partial: bool = False  # it came from tables, which need not cover every row
     outdated: int = 0  # values of a partial column that were lost since its last table
     classes: tuple[str, ...] = ()  # those that its labels added
+    where: tuple[str, ...] = ()  # it was asked for only in the rows that meet one of these
+
+    @property
+    def condition(self) -> str | None:
+        return " or ".join(f"({text}\n)" for text in self.where) or None
 
     def to_json(self, name: str) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        if not self.where:
+            del values["where"]
         schema = _schema_to_json(schema_of({name: self.kind}))
         return {**values, "kind": self.kind.to_json(), "schema": schema}
 
@@ -261,17 +268,18 @@ class Manifest:
                 f"{TEXT_EMBEDDING} is of the captions before they were corrected; run "
                 f"`raydata annotate DIR --text-encoder {shlex.quote(encoder)} --replace`"
             )
-        gaps: dict[tuple[int, bool, str], list[str]] = {}
+        gaps: dict[tuple[int, bool, str, tuple[str, ...]], list[str]] = {}
         for name, each in self.annotations.items():
             if count := each.outdated if each.partial else self.missing(name):
-                gaps.setdefault((count, each.partial, each.command), []).append(name)
-        for (count, partial, command), names in gaps.items():
+                gaps.setdefault((count, each.partial, each.command, each.where), []).append(name)
+        for (count, partial, command, where), names in gaps.items():
             rows = "1 row has" if count == 1 else f"{count:,} rows have"
             if partial:
                 yield f"{rows} lost the {', '.join(names)} that a table gave; join the table again"
             else:
                 how = f"`{command}`" if command else "raydata.annotate with the same stage"
-                yield f"{rows} no {', '.join(names)} yet; run {how}"
+                why = f", which was computed where {' or '.join(where)}" if where else " yet"
+                yield f"{rows} no {', '.join(names)}{why}; run {how}"
 
     def without_annotations(self) -> "Manifest":
         shards = [dataclasses.replace(shard, annotations={}) for shard in self.shards]

@@ -17,7 +17,7 @@ from raydata.sources.mask_map import Masks
 from raydata.sources.options import ImageOptions, PairOptions, UrlOptions, VideoOptions
 from raydata.store.layout import Layout
 from raydata.training.augment.view import View
-from raydata.training.dataset.options import FrameSampling, Query
+from raydata.training.dataset.options import Query
 from raydata.training.dataset.split import Split
 
 
@@ -55,9 +55,9 @@ CALLS = {
     "annotate": (defaults(AnnotateOptions) | ON_RAY | {"drop": ()}, "path stage"),
     "dedup": (defaults(DedupOptions) | ON_RAY, "path"),
     "export": (defaults(RowFilter), "path out"),
-    "open_dataset": (defaults(Query, FrameSampling, Split, View), "path"),
+    "open_dataset": (defaults(Query, Split, View), "path"),
     "read_dataset": (
-        defaults(Query, Split, View, without="buckets bucket_step"),
+        defaults(Query, Split, View, without="buckets bucket_step folder_fps"),
         "path shuffle epoch",
     ),
 }

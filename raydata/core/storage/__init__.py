@@ -1,4 +1,4 @@
-"""This package puts local paths, S3 and Google Cloud Storage behind one small interface.
+"""This package puts local paths, S3, Google Cloud Storage and the Hub behind one small interface.
 
 Every request to a bucket is retried while the store throttles or is down, and at last raises
 `OutageError`. An `OSError` from a bucket is always about one object: it is missing, closed to

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from raydata.core.storage.bucket import Bucket, Object
 
 _ACCESS = ("AWS_NO_SIGN_REQUEST", "AWS_REQUEST_PAYER", "GS_NO_SIGN_REQUEST", "GS_USER_PROJECT")
+_HUB = "HF_ENDPOINT"
 # A client is made again when one of these changes.
 _SETTINGS = (
     *_ACCESS,
@@ -40,7 +41,7 @@ _PIECE_BYTES = 16 << 20
 
 def worker_environment() -> dict[str, str]:
     """Return the settings that a cluster's workers need from this process. None is a secret."""
-    return {name: os.environ[name] for name in (*_ACCESS, PATIENCE) if name in os.environ}
+    return {name: os.environ[name] for name in (*_ACCESS, _HUB, PATIENCE) if name in os.environ}
 
 
 def bucket_of(uri: str) -> tuple["Bucket", str]:
@@ -61,6 +62,10 @@ def _new_bucket(scheme: str, name: str) -> "Bucket":
         from raydata.core.storage.s3 import S3Bucket
 
         return S3Bucket(name)
+    if scheme == "hf":
+        from raydata.core.storage.hub import HubBucket
+
+        return HubBucket(name)
     from raydata.core.storage.gcs import GcsBucket
 
     return GcsBucket(name)

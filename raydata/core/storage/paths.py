@@ -15,8 +15,10 @@ def locate(path: PathLike) -> str:
     if not text:
         raise UsageError("A path is empty.")
     if is_remote(text):
-        if not text.startswith(("s3://", "gs://")):
-            raise UsageError(f"{text} is not a local path, an s3:// path or a gs:// path.")
+        if not text.startswith(("s3://", "gs://", "hf://")):
+            raise UsageError(
+                f"{text} is not a local path, an s3:// path or a gs:// path, nor on hf://."
+            )
         return text.rstrip("/")
     return os.path.abspath(os.path.expanduser(local_path(text)))
 

@@ -22,6 +22,7 @@ from raydata.store.annotations import ColumnChange
 from raydata.store.change import PROGRESS, Change, complete_commit, transaction
 from raydata.store.folder import DatasetFolder, summary
 from raydata.store.job import Manifest
+from raydata.store.matches import Matches
 
 
 @dataclass
@@ -81,6 +82,9 @@ def annotate(
     workers: int | None = None,
     address: str | None = None,
     verbose: bool = False,
+    vae: str | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    where: str | None = None,
 ) -> dict[str, Any]:
     """Store new columns beside the shards of a finished dataset, or compute the rows they lack.
 
@@ -94,6 +98,10 @@ def annotate(
             with a CLIP-like model and captions, `clip_score`.
         embedding_col: Another name for `image_embedding`.
         text_encoder: A T5 model's name or folder. Adds `text_embedding`.
+        vae: A diffusers AutoencoderKL's name or folder. Adds `latent`, `latent_shape`,
+            `original_size` and `crop_top_left`.
+        size: Each picture reaches the VAE at its own ratio, and about the area of this size.
+        where: A condition such as `"sharpness > 50"`, to compute only the rows that match.
         table: A CSV, JSON or Parquet file whose columns are added, or corrected, by key.
         key_col: The table's column of keys, by default `key`.
         replace: Make the columns afresh, whatever made those that exist.
@@ -114,13 +122,16 @@ def run_annotate(
     _check_request(asked, run, stage)
     recovered = complete_commit(folder)
     old = folder.finished()
+    if asked.where is not None:
+        Matches(folder, old, asked.where)  # which refuses a condition that no row meets
     dropped = _to_drop(old, asked.drop, lenient=bool(recovered))
     table = Corrections(asked.table, asked.key_col, list(old.job.columns)) if asked.table else None
     columns = ColumnChange(Change(folder, _change_name(asked, stage), keeps_shards=True), old)
     columns.drop(dropped + (table.names if table and asked.replace else []))
     # A stage may read a table's columns. Without a table, its mistakes come before the lock.
     stages = [] if table else declare_stages(columns, asked, stage)
-    if not (table or columns.manifest != old or any(shards_to_compute(columns, s) for s in stages)):
+    due = (shards_to_compute(columns, each, asked.where) for each in stages)
+    if not (table or columns.manifest != old or any(due)):
         return AnnotateResult(old, stages=[(each, Computed()) for each in stages])
     with transaction(folder, old) as held:
         columns.change = change = replace(columns.change, dataset=held)
@@ -128,7 +139,9 @@ def run_annotate(
             joined = table.join(columns) if table else None
             if table:
                 stages = declare_stages(columns, asked, stage, table.names)
-            computed = [(each, compute_columns(columns, each, run)) for each in stages]
+            computed = [
+                (each, compute_columns(columns, each, run, where=asked.where)) for each in stages
+            ]
         new = columns.commit()
     return AnnotateResult(new, new != old or bool(recovered), dropped, joined, computed)
 
@@ -141,7 +154,12 @@ def _check_request(asked: AnnotateOptions, run: Run, stage: Stage | None) -> Non
     if not (stage or asked.built_in() or asked.table or asked.drop):
         raise UsageError(
             f"Say what to change: {opt('stats')}, {opt('image_encoder')}, {opt('text_encoder')}, "
-            f"{opt('table')} or {opt('drop')}."
+            f"{opt('vae')}, {opt('table')} or {opt('drop')}."
+        )
+    if asked.where is not None and (asked.table or asked.drop):
+        name = "table" if asked.table else "drop"
+        raise UsageError(
+            f"{opt('where')} chooses rows to compute, so run {opt(name)} apart from it."
         )
     if run.address and not cluster.is_connected():
         cluster.check_address(run.address)

@@ -27,13 +27,16 @@ def declare_stages(
         for stage in stages_for(options, now.job, existing) if options else filter(None, [own]):
             if twice := [name for name in stage.columns if name in taken]:
                 raise UsageError(f"The column {twice[0]} would be made twice in this one run.")
-            _declare(columns, stage, options, asked.replace)
+            _declare(columns, stage, options, asked)
             stages.append(stage)
             taken = [*taken, *stage.columns]
     return stages
 
 
-def _declare(columns: ColumnChange, stage: Stage, options: dict[str, Any], afresh: bool) -> None:
+def _declare(
+    columns: ColumnChange, stage: Stage, options: dict[str, Any], asked: AnnotateOptions
+) -> None:
+    afresh, where = asked.replace, (asked.where,) if asked.where else ()
     if afresh:
         columns.drop(stage.columns)
     now, identity, command = columns.manifest, stage.identity(), _command(options)
@@ -51,7 +54,10 @@ def _declare(columns: ColumnChange, stage: Stage, options: dict[str, Any], afres
                     f"The column {name} was made by {_maker(existing.made_by, existing.options)}, "
                     f"not by {_maker(identity, options)}; {opt('replace')} makes it afresh."
                 )
-            added[name] = replace(existing, options=options, command=command)
+            either = (
+                tuple(dict.fromkeys(existing.where + where)) if existing.where and where else ()
+            )
+            added[name] = replace(existing, options=options, command=command, where=either)
             continue
         if stored := now.built.columns.get(name):
             kind = stored if stored.arrow_type == kind.arrow_type else kind
@@ -60,12 +66,12 @@ def _declare(columns: ColumnChange, stage: Stage, options: dict[str, Any], afres
             raise UsageError(
                 f"The shards have a column {name}; {opt('replace')} puts the new one over it."
             )
-        added[name] = Annotation(kind, identity, tuple(stage.inputs), command, options)
+        added[name] = Annotation(kind, identity, tuple(stage.inputs), command, options, where=where)
     columns.declare(added)
 
 
 def _maker(identity: str, options: dict[str, Any]) -> str:
-    model = options.get("image_encoder") or options.get("text_encoder")
+    model = options.get("image_encoder") or options.get("text_encoder") or options.get("vae")
     return f"{model} ({identity})" if model else identity
 
 

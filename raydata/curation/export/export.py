@@ -10,6 +10,8 @@ import logging
 import os
 from typing import Any
 
+from raydata.columns import Clip, Image, first_of
+from raydata.columns.images import Images
 from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.core.errors import UsageError
@@ -36,7 +38,7 @@ def _export(path: storage.PathLike, out: storage.PathLike, **options: Any) -> di
 def run_export(path: storage.PathLike, out: storage.PathLike, rows: RowFilter) -> dict[str, Any]:
     folder, target = DatasetFolder.at(path), storage.locate(out)
     matches = Matches(folder, folder.finished(), rows.where)
-    if not matches.manifest.job.spec.picture:
+    if not first_of(matches.manifest.job.columns, Image, Clip, Images):
         raise UsageError(f"{folder.uri} has no images or clips to export.")
     if f"{_real(target)}/".startswith(f"{_real(folder.uri)}/"):
         raise UsageError(f"{target} is inside the dataset; choose a folder outside it.")

@@ -25,7 +25,7 @@ def table_names(columns: Columns, file_columns: list[str]) -> dict[str, str]:
     implied |= {name for name, kind in columns.items() if isinstance(kind, ToOriginal)}
     names: dict[str, str] = {}
     for name, kind in columns.items():
-        if not isinstance(kind, Picture) and name not in implied:
+        if not kind.is_encoded and name not in implied:
             new = name
             # Hugging Face would look for files in a user's own column of such a name.
             if name.endswith(("file_name", "file_names")) or name in file_columns:

@@ -11,10 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from raydata.columns import Caption, Clip, H264Clip, Image, SplitName, first_of
+from raydata.columns import Caption, Clip, ColumnType, H264Clip, Image, SplitName, first_of
 from raydata.columns.boxes import Boxes
 from raydata.columns.conventions import KEY
+from raydata.columns.images import Images, files_of
 from raydata.columns.picture import Picture
+from raydata.columns.video import Video
 from raydata.core import storage
 from raydata.core.ahead import map_ahead
 from raydata.core.ledger import Ledger
@@ -51,9 +53,10 @@ class FileWriter:
         dense = matches.count >= _SPARSE * matches.total
         self._reader = BlobReader(matches.folder, spec, shards, whole_shards=dense)
         self._check_shard = functools.cache(lambda n: check_shard(matches.folder, shards[n]))
-        self._main, self._caption = spec.picture or "", first_of(spec.columns, Caption)
+        self._main = spec.picture or first_of(spec.columns, Images) or ""
+        self._caption = first_of(spec.columns, Caption)
         self._split = first_of(spec.columns, SplitName)
-        self._pictures = {n: kind for n, kind in spec.columns.items() if isinstance(kind, Picture)}
+        self._pictures = {n: kind for n, kind in spec.columns.items() if kind.is_encoded}
         # What follows the stem in the names of a row's further pictures, as in `x_mask.png`.
         claim, others = UniqueNames().claim, [n for n in self._pictures if n != self._main]
         self._suffixes = {n: "_" + claim(safe_part(n)[:40].replace("_", "-")) for n in others}
@@ -68,7 +71,7 @@ class FileWriter:
         job, out = self._job, self._out
         tables: dict[str, Metadata] = {}
         schema = pa.schema(map(self._field, self._pictures))
-        if _has_frames(self._pictures[self._main]):
+        if _has_frames(main := self._pictures[self._main]) and isinstance(main, Clip):
             schema = schema.append(pa.field(_FRAMES, pa.string()))
         names = table_names(job.columns, schema.names)
         for name in (name for name in names if names[name] != name):
@@ -111,7 +114,7 @@ class FileWriter:
 
     def _note(self, item: _PlacedRow) -> None:
         key = [str(item.row[KEY])]
-        if not item.files[self._field(self._main).name]:
+        if item.files[self._field(self._main).name] is None:
             self._ledger.add("no_picture", f"rows with no picture, only in {METADATA}", key)
         if self._split and not item.row[self._split]:
             self._ledger.add("no_split", f"rows in no split, put in {_NO_SPLIT}/", key)
@@ -151,9 +154,8 @@ class FileWriter:
                 for ending, data in _files(kind, row[name], row) if row[name] else ():
                     paths.append(item.stem + self._suffixes.get(name, "") + ending)
                     self._put(item.folder + paths[-1], data)
-                item.files[self._field(name).name] = (
-                    (paths if _has_frames(kind) else paths[0]) if paths else None
-                )
+                is_listed = _has_frames(kind) and row[name] is not None
+                item.files[self._field(name).name] = paths if is_listed else next(iter(paths), None)
             if self._caption and isinstance(text := row[self._caption], str):
                 self._put(f"{item.folder}{item.stem}.txt", text.encode())
             item.row = row | dict.fromkeys(self._pictures)
@@ -164,12 +166,12 @@ class FileWriter:
             self._out.write(name, data)
 
 
-def _has_frames(kind: Picture) -> bool:
-    """Tell whether the column holds clips that are no video files."""
-    return isinstance(kind, Clip) and not isinstance(kind, H264Clip)
+def _has_frames(kind: ColumnType) -> bool:
+    """Tell whether a value is several files: a list of pictures, or a clip that is no video."""
+    return isinstance(kind, Clip | Images) and not isinstance(kind, H264Clip | Video)
 
 
-def _files(kind: Picture, stored: bytes, row: Row) -> Iterator[tuple[str, bytes]]:
+def _files(kind: ColumnType, stored: bytes, row: Row) -> Iterator[tuple[str, bytes]]:
     """Yield each file's ending and content: the stored bytes, or raw values losslessly."""
     if isinstance(kind, Clip) and _has_frames(kind):
         image = Image(mode=kind.mode)
@@ -181,5 +183,9 @@ def _files(kind: Picture, stored: bytes, row: Row) -> Iterator[tuple[str, bytes]
         for number, frame in enumerate(frames):
             yield f"/{number:05d}.{image.extension(frame)}", frame
         return
-    stored = kind.as_file(stored, row)
+    if isinstance(kind, Images):
+        for number, file in enumerate(files_of(stored)):
+            yield f"/{number:05d}.{kind.each.extension(file)}", file
+        return
+    stored = kind.as_file(stored, row) if isinstance(kind, Picture) else stored
     yield f".{kind.extension(stored)}", stored

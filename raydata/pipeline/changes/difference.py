@@ -108,7 +108,7 @@ def compare_inputs(
     """Compare input by input. With `remove`, those that are gone leave their shards' plans."""
     old = pa.concat_tables(plan.files(folder, job), promote_options="permissive")
     shards, old = old[plan.SHARD].to_numpy(), old.drop_columns(plan.SHARD)
-    tables = [listing.schema.empty_table(), *listing.references()]
+    tables = [listing.no_references(), *listing.references()]
     new = labelled(pa.concat_tables(tables), classes)
     if old.equals(new):
         return Difference()

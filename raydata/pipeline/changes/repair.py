@@ -113,7 +113,7 @@ def _repair_columns(damaged: set[tuple[str, int]], run: Run, columns: ColumnChan
         if shards and (stage := _built_in_stage(now, name)):
             for other in stage.columns:  # their files may be of a shard's rows before this repair
                 columns.record(other, dict.fromkeys(shards))
-            compute_columns(columns, stage, run, only=shards)
+            compute_columns(columns, stage, run, shards, now.annotations[name].condition)
 
     return columns.resolve(recompute)
 

@@ -19,7 +19,7 @@ from raydata.pipeline.changes import matching
 from raydata.pipeline.changes.difference import Difference, Matched
 from raydata.pipeline.request import Request
 from raydata.sources.files import archives, walk
-from raydata.sources.listing import FileListing, carried_name
+from raydata.sources.listing import PICTURES, FileListing, carried_name
 from raydata.store.job import Job
 
 _OVERWRITE = f"or use {opt('overwrite')} to start afresh."
@@ -89,12 +89,13 @@ def _check_files(request: Request, matched: Matched) -> None:
         listed = _cells(matched, "source", pc.field("failure_reason").is_null())
         for old in matching.records(matched.gone):
             if not (old.problem or is_struck_off(old)):
-                own = _files(old) if old.file.mtime is None else [old.file.source]
+                own = (old.file.mtime is None and _files(old)) or [old.file.source]
                 yield from ((f"remove {old.key}", file, listed) for file in own)
         tables = _cells(matched, GIVEN_BY)
         for old, new in matched.changes():
             had, has, table = _files(old), _files(new), old.details.get(GIVEN_BY)
-            if len(has) < len(had) and not old.problem:
+            is_edited = table and PICTURES in new.details and not new.problem  # in its table
+            if len(has) < len(had) and not (old.problem or is_edited):
                 yield from ((f"change {old.key}", file, has) for file in had - has)
             if table and not (new.details.get(GIVEN_BY) or new.problem or old.problem):
                 yield f"change {old.key}", table, tables

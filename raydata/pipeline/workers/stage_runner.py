@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from raydata.columns import Columns
+from raydata.columns.array import Array
 from raydata.core.errors import BadInput, RaydataError, UsageError
 from raydata.core.ledger import NOTES
 from raydata.core.records import Row
@@ -113,10 +114,15 @@ class StageRunner:
         }
         result = self._checked(self._function(batch), len(rows))
         cells: list[Row | None] = []
+        returned = self.stage.returned
         for at in range(len(rows)):
             kept = KEEP not in result or bool(result[KEEP][at])
             if kept or not self._drops:
-                own = {name: self._stored(name, result[name][at]) for name in self.stage.columns}
+                own = {
+                    n: c
+                    for name in returned
+                    for n, c in self._stored(name, result[name][at]).items()
+                }
                 if NOTES in result:
                     own[NOTES] = result[NOTES][at]
                 cells.append(own if kept else own | {UNWANTED: True})
@@ -126,10 +132,10 @@ class StageRunner:
 
     def _checked(self, result: Any, count: int) -> dict[str, list[Any]]:
         stage = self.stage
-        if not isinstance(result, Mapping) or set(result) - {KEEP, NOTES} != set(stage.columns):
+        if not isinstance(result, Mapping) or set(result) - {KEEP, NOTES} != set(stage.returned):
             got = sorted(result) if isinstance(result, Mapping) else type(result).__name__
             raise UsageError(
-                f"The stage {stage.name} must return a dict of {list(stage.columns)}, and perhaps "
+                f"The stage {stage.name} must return a dict of {stage.returned}, and perhaps "
                 f"{KEEP}, not {got}."
             )
         checked = {}
@@ -145,9 +151,14 @@ class StageRunner:
                 )
         return checked
 
-    def _stored(self, name: str, value: Any) -> Any:
+    def _stored(self, name: str, value: Any) -> Row:
+        kind = self._columns[name]
         try:
-            return self._columns[name].store(value)
+            return (
+                kind.store_cells(name, value)
+                if isinstance(kind, Array)
+                else {name: kind.store(value)}
+            )
         except UsageError as error:
             raise UsageError(
                 f"The stage {self.stage.name} returned a wrong {name}. {error.template}"

@@ -56,6 +56,12 @@ def stem(name: str) -> str:
     return name[: len(name) - len(suffix(name))]
 
 
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """Return a key by which numbers in names sort as numbers, though they are not zero-filled."""
+    parts = re.split("([0-9]+)", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+
 def is_hidden(name: str) -> bool:
     return any(p.startswith(".") or p in ("__MACOSX", META) for p in name.split("/"))
 

@@ -18,7 +18,16 @@ from raydata.sources.tables.cells import PROBLEM, cell_text
 from raydata.sources.tables.interpret import Interpreter, Part, finished, spans_origin
 from raydata.sources.tables.labels import Labels, as_cell
 from raydata.sources.tables.read import Table, find_column, no_column, plain_name
-from raydata.sources.tables.roles import CAPTION, END, LABEL, PATH, SPAN_COLUMNS, START, find_roles
+from raydata.sources.tables.roles import (
+    CAPTION,
+    END,
+    LABEL,
+    PATH,
+    SPAN_COLUMNS,
+    START,
+    find_roles,
+    without_listed_captions,
+)
 
 _BOXED = "PredictionString"  # ImageNet on Kaggle: "n01440764 x1 y1 x2 y2", for each object
 _USUAL = {
@@ -41,7 +50,8 @@ class Description:
         options = inputs.options
         self._named = {LABEL: options.label_col, CAPTION: options.caption_col}
         self._has_boxes = BOX_NAMES in inputs.table.column_names
-        self._usual = {r: names for r, names in _USUAL.items() if r != LABEL or not self._has_boxes}
+        has_labels = not self._has_boxes and options.label_type != "none"
+        self._usual = {role: names for role, names in _USUAL.items() if role != LABEL or has_labels}
         if spans and not getattr(options, "no_spans", True):
             self._usual |= SPAN_COLUMNS
         self._parts: list[Part] = []
@@ -58,6 +68,7 @@ class Description:
         options = self._inputs.options
         names = [name for name in table.column_names if name not in (PROBLEM, GIVEN_BY)]
         roles = find_roles([name for name in names if name != path], self._usual, self._named)
+        roles = without_listed_captions(roles, table.schema) if self._inputs.is_multi else roles
         columns = {role: table[name] for role, name in roles.items()}
         columns[PATH] = pa.array([cell_text(v) or "" for v in table[path].to_pylist()], pa.string())
         if GIVEN_BY in table.column_names or file:
@@ -149,12 +160,13 @@ class Description:
         for what, column in (("splits", interpreter.split), ("groups", interpreter.group)):
             if column:
                 inputs.interpretation[what] = self._column(column)
-        if LABEL not in self.roles and (own := ", ".join(list(interpreter.stored)[:8])):
+        own = ", ".join(list(interpreter.stored)[:8])
+        if own and LABEL not in self.roles and not inputs.is_multi:
             inputs.interpretation.setdefault("labels", f"none; --label-col names one of {own}")
         if GIVEN_BY in names and not self._has_boxes:
             inputs.set(GIVEN_BY, rows[GIVEN_BY])
         _note_leaks(inputs)
-        inputs.table = lookup.numbered(inputs.table)
+        inputs.table = lookup.numbered(inputs.table, sort=not inputs.is_multi)
 
     def _column(self, name: str) -> str:
         return f"the column {name} of {self.where}" if name else self.where

@@ -17,14 +17,20 @@ from raydata.core.errors import UsageError
 from raydata.core.ledger import Ledger
 from raydata.sources.files import archives, walk
 from raydata.sources.files.entries import Entry, Folder
-from raydata.sources.listing import BOX_NAMES, CLASS_NAMES, REFERENCE, FileListing, Source
+from raydata.sources.listing import (
+    BOX_NAMES,
+    CLASS_NAMES,
+    COMPANION,
+    NUMBER,
+    REFERENCE,
+    FileListing,
+    Source,
+)
 from raydata.sources.metadata.classes import class_map, class_numbers
 from raydata.sources.options import FolderOptions
 from raydata.sources.splits import SPLIT
 from raydata.sources.tables.cells import with_column
 
-# A second file that belongs to an input: its caption, its mask or a frame.
-COMPANION = pa.struct([REFERENCE.field(name) for name in ("source", "size", "mtime", "inside")])
 _BATCH = 1 << 16
 _FOLDER = "__folder"
 _WITH_FOLDER = REFERENCE.append(pa.field(_FOLDER, pa.int32()))
@@ -94,6 +100,10 @@ class Inputs:
     def keys(self) -> list[str]:
         return self.table["key"].to_pylist()
 
+    @property
+    def is_multi(self) -> bool:
+        return getattr(self.options, "multi", False)
+
     @cached_property
     def class_numbers(self) -> dict[str, str]:
         """The name that `--classes` gives to each number."""
@@ -160,6 +170,8 @@ class Inputs:
         return files
 
     def listing(self) -> FileListing:
+        if self.options.label_type == "none":
+            self.drop_labels()
         columns = [self.table["class_name"]]
         for name in {CLASS_NAMES, BOX_NAMES}.intersection(self.table.column_names):
             columns.append(pc.list_flatten(self.table[name]))
@@ -177,6 +189,8 @@ class Inputs:
             types=self.types,
             interpretation=self.interpretation,
             ledger=self.ledger,
+            has_labels=self.options.label_type != "none"
+            and (not self.is_multi or bool(classes) or NUMBER in self.table.column_names),
         )
 
 

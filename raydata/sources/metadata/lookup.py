@@ -95,11 +95,12 @@ def _endings(key: str, source: str) -> list[str]:
     return ["/".join(parts[at:]) for parts in paths for at in range(len(parts))]
 
 
-def numbered(table: pa.Table) -> pa.Table:
-    """Sort references by key. A file that is listed again gets `~2` after its key."""
+def numbered(table: pa.Table, sort: bool = True) -> pa.Table:
+    """Give a file that is listed again `~2` after its key, and sort the references by key."""
     seen: Counter[str] = Counter()
     keys = []
     for key in table["key"].to_pylist():
         seen[key] += 1
         keys.append(key if seen[key] == 1 else f"{key}~{seen[key]}")
-    return with_column(table, "key", pa.array(keys, pa.string())).sort_by("key")
+    table = with_column(table, "key", pa.array(keys, pa.string()))
+    return table.sort_by("key") if sort else table

@@ -1,5 +1,7 @@
 """A table's cells must fit their columns. One that does not costs its row, and no more."""
 
+import ast
+import contextlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -8,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydata.core.errors import one_line
+from raydata.core.ledger import Ledger
 
 PROBLEM = "__problem"  # a column that says what is wrong with a row, if anything is
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -30,6 +33,13 @@ def type_of(values: Sequence[Any]) -> pa.DataType:
     return pa.string() if _contains(kind, _is_empty_struct) else kind
 
 
+def type_as_written(values: Sequence[Any]) -> pa.DataType:
+    """Do as `type_of`, but keep as JSON what Arrow would not give back as it was written."""
+    kind = type_of(values)
+    is_mixed = kind == pa.string() and any(isinstance(value, list | dict) for value in values)
+    return pa.json_() if is_mixed or _contains(kind, pa.types.is_struct) else kind
+
+
 def _is_empty_struct(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and not kind.num_fields
 
@@ -41,6 +51,8 @@ def _contains(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
 def widened(types: Iterable[pa.DataType]) -> pa.DataType:
     """Return the type that holds all of these, or else text. Categories become their values."""
     plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types]
+    if pa.json_() in plain:
+        return pa.json_()
     try:
         schemas = [pa.schema({"": kind}) for kind in plain]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
@@ -60,10 +72,15 @@ def from_values(values: Sequence[Any], kind: pa.DataType) -> tuple[Column, Fault
     """Make a column. Where `kind` is text, other values become their JSON."""
     if kind == pa.string():
         values = [v if v is None or type(v) is str else json.dumps(v, default=str) for v in values]
+    elif kind == pa.json_():
+        values = [
+            v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values
+        ]
 
     def convert(start: int, count: int) -> pa.Array:
         # Given a type, Arrow would cut 0.5 to 0 without a word.
-        return pa.array(values[start : start + count]).cast(kind)
+        some = values[start : start + count]
+        return pa.array(some, kind) if kind == pa.json_() else pa.array(some).cast(kind)
 
     return _by_halves(convert, len(values), kind)
 
@@ -71,7 +88,7 @@ def from_values(values: Sequence[Any], kind: pa.DataType) -> tuple[Column, Fault
 def converted(column: Column, kind: pa.DataType) -> tuple[Column, Faults]:
     if column.type == kind:
         return column, {}
-    if kind == pa.string() and pa.types.is_nested(column.type):
+    if kind == pa.json_() or (kind == pa.string() and pa.types.is_nested(column.type)):
         return from_values(column.to_pylist(), kind)
     return _by_halves(lambda at, count: column.slice(at, count).cast(kind), len(column), kind)
 
@@ -159,6 +176,35 @@ def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
 def is_list(kind: pa.DataType) -> bool:
     lists = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
     return any(test(kind) for test in lists)
+
+
+def names_in(cell: Any) -> list[str | None]:
+    """Return the files or URLs that a cell names: none, one, a list, or a list as JSON or Python
+    write it. A null in a list stays, as interleaved data has one for each text."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", '"')):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, RecursionError):
+                cell = parse(cell.strip())
+                break
+    if not isinstance(cell, list):
+        return [name for name in names_in([cell]) if name]
+    named = (
+        each.get("path") or each.get("url") or each if type(each) is dict else each for each in cell
+    )
+    return list(map(cell_text, named))
+
+
+def note_lists(ledger: Ledger, names: Column) -> bool:
+    """Say whether cells that should each name one picture hold lists, and record that."""
+    has_lists = is_list(names.type) or (
+        names.type == pa.string()
+        and pc.any(pc.match_substring_regex(names, r"^\[['\"].*\]$")).as_py()
+    )
+    if has_lists:
+        ledger.add(
+            "picture_lists", "some rows name a list of pictures", remedy="--multi reads them"
+        )
+    return bool(has_lists)
 
 
 def one_caption_each(table: pa.Table, where: str) -> pa.Table:

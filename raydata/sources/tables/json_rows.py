@@ -6,20 +6,29 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from raydata.core.errors import UsageError, opt
+from raydata.core.ledger import Ledger
 from raydata.sources.files.text import open_text
 from raydata.sources.tables.cells import PROBLEM
 
 _MAX_ROW = 1 << 28  # characters; COCO's caption files are one value
 
 
-def rows(uri: str, by_line: bool, bare: str) -> Iterator[dict[str, Any]]:
-    """`bare` names the column of a list of plain values. A line that is not JSON has a PROBLEM."""
+def rows(
+    uri: str, by_line: bool, bare: str, ledger: Ledger, multi: bool = False
+) -> Iterator[dict[str, Any]]:
+    """`bare` names the column of a list of plain values. A line that is not JSON has a PROBLEM.
+    With `multi`, an item of a list or a line is one row, even if it holds nothing but lists."""
     with open_text(uri) as file:
         start = file.read(1 << 10).lstrip()
     with open_text(uri) as file:
         is_document = not by_line or re.match(r"\[|\{\s*[\r\n]", start)
-        for value in _values(file, uri) if is_document else _lines(file, uri):
-            for row in _unwrapped(value, uri):
+        is_list = start.startswith("[")
+        for number, value in enumerate(_values(file, uri) if is_document else _lines(file, uri)):
+            is_item = isinstance(value, dict) and (is_list or number or by_line)
+            for row in (value,) if multi and is_item else _unwrapped(value, uri):
+                if row is not value and is_item and (is_list or number):
+                    text = f"{uri} has items that hold only lists, which were cut into rows"
+                    ledger.add("lists_zipped", text, remedy="--multi keeps each as one row")
                 if row not in ({}, None):
                     yield row if isinstance(row, dict) else {bare: row}
 

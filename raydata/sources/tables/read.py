@@ -16,7 +16,7 @@ from raydata.core.ledger import Ledger
 from raydata.sources.files import walk
 from raydata.sources.files.suffixes import is_media
 from raydata.sources.tables import cells, delimited, json_rows
-from raydata.sources.tables.cells import PROBLEM
+from raydata.sources.tables.cells import PROBLEM, is_list
 
 SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 _BATCH = 1 << 15
@@ -67,7 +67,8 @@ class Table:
     """A table is one file. `main` holds the names that its indispensable column may have, and
     `advice` ends the message if it has none of them.
 
-    A JSON table has the columns of its first rows, or with `whole`, of all of them.
+    A JSON table has the columns of its first rows, or with `whole`, of all of them. With `multi`
+    its nested values stay as they were written, and `main` may hold lists.
     """
 
     def __init__(
@@ -77,8 +78,9 @@ class Table:
         names: list[str] | None = None,
         advice: str = "",
         whole: bool = False,
+        multi: bool = False,
     ) -> None:
-        self.uri, self._bare, self._advice = uri, main[0], advice
+        self.uri, self._bare, self._advice, self._multi = uri, main[0], advice, multi
         kind = format_of(uri)
         self.is_parquet = kind in (".parquet", ".pq")
         self._dialect: delimited.Dialect | None = None
@@ -95,6 +97,11 @@ class Table:
         if not (found := find_column(self.schema.names, main)):
             raise no_column(uri, main[0], self.schema, advice)
         self.main = found
+        if multi and is_list(self.schema.field(found).type) and not self.is_parquet:
+            # A later row may have one name in place of a list.
+            self.schema = self.schema.set(
+                self.schema.names.index(found), pa.field(found, pa.json_())
+            )
 
     @property
     def is_text(self) -> bool:
@@ -128,6 +135,14 @@ class Table:
             return [str(name) for name in feature["names"]]
         except (LookupError, ValueError, TypeError, AttributeError):
             return []
+
+    def first_bytes(self, column: str) -> bytes | None:
+        """Return the first file in a Parquet column of bytes."""
+        for batch in self._parquet().iter_batches(8, columns=[column], use_threads=False):
+            for cell in batch[0].drop_null().to_pylist():
+                if data := cell["bytes"] if isinstance(cell, dict) else cell:
+                    return data
+        return None
 
     def _find_dialect(self, main: Sequence[str], names: list[str] | None) -> delimited.Dialect:
         if names:
@@ -185,7 +200,8 @@ class Table:
             yield cells.table_of(sound, pa.nulls(len(batch), pa.string()), self.uri)
 
     def _json_rows(self) -> Iterator[list[dict[str, Any]]]:
-        rows = json_rows.rows(self.uri, format_of(self.uri) != ".json", self._bare)
+        by_line = format_of(self.uri) != ".json"
+        rows = json_rows.rows(self.uri, by_line, self._bare, self.ledger, self._multi)
         while batch := list(itertools.islice(rows, _BATCH)):
             yield batch
 
@@ -195,7 +211,7 @@ class Table:
         for rows in batches:
             if not schemas and all(PROBLEM in row for row in rows):
                 raise UsageError(f"No row can be read: {rows[0][PROBLEM]}.")
-            schemas.append(schema_of_rows(rows))
+            schemas.append(schema_of_rows(rows, self._multi))
         return without_null_types(cells.union(schemas))
 
     def _json_batches(self, columns: list[str]) -> Iterator[pa.Table]:
@@ -209,10 +225,11 @@ class Table:
         self.ledger.add("columns_dropped", f"{why}, so it was left out")
 
 
-def schema_of_rows(rows: Sequence[dict[str, Any]]) -> pa.Schema:
+def schema_of_rows(rows: Sequence[dict[str, Any]], as_written: bool = False) -> pa.Schema:
+    type_of = cells.type_as_written if as_written else cells.type_of
     names = dict.fromkeys(name for row in rows for name in row)
     usable = [name for name in names if name != PROBLEM and _is_utf8(name)]
-    return pa.schema({name: cells.type_of([row.get(name) for row in rows]) for name in usable})
+    return pa.schema({name: type_of([row.get(name) for row in rows]) for name in usable})
 
 
 def _is_utf8(text: str) -> bool:

@@ -32,6 +32,13 @@ def find_roles(
     return {role: name for role in wanted if (name := find_column(names, wanted[role]))}
 
 
+def without_listed_captions(roles: dict[str, str], schema: pa.Schema) -> dict[str, str]:
+    """In a row with several pictures, a list of texts stays one, and makes no further rows."""
+    kind = schema.field(roles[CAPTION]).type if CAPTION in roles else pa.null()
+    is_list = pa.types.is_nested(kind) or kind == pa.json_()
+    return {role: name for role, name in roles.items() if role != CAPTION or not is_list}
+
+
 def named_column(names: Sequence[str], named: str | None, where: str) -> str | None:
     """Return the column that the user named, if any. It must be there."""
     if named and not find_column(names, [named]):

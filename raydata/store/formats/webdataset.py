@@ -18,6 +18,7 @@ from raydata.columns import ColumnType, Image, Label, Mask, Tensor
 from raydata.columns.picture import Picture
 from raydata.columns.raster import Raster
 from raydata.columns.targets import Depth, TargetImage
+from raydata.columns.video import Video
 from raydata.core.errors import BadInput
 from raydata.store.formats import json_rows
 from raydata.store.formats.base import RangeReader, Row, ShardSpec, Writer
@@ -39,12 +40,14 @@ def _member_name(spec: ShardSpec, column: str) -> str:
 
 def blob_ending(spec: ShardSpec, column: str, stored: bytes = b"") -> str:
     """Return what follows the stem in a blob's name. With `spec.encode` the content plays no part:
-    decoders tell a picture's format from its bytes, so kept originals are all called .jpg."""
+    decoders tell a picture's format from its bytes, so kept originals are all .jpg or .mp4."""
     kind = spec.columns[column]
     if is_array(kind):
         extension = "npy"
     elif isinstance(kind, Raster):
         extension = "tiff"
+    elif isinstance(kind, Video):
+        extension = "mp4"
     elif spec.encode is None or not isinstance(kind, Image | Mask | Depth):
         extension = kind.extension(stored)
     elif column == spec.image or isinstance(kind, TargetImage):
@@ -140,12 +143,12 @@ class TarReader(RangeReader):
     def _row(self, members: dict[str, bytes]) -> Row:
         row = json_rows.loads(self.spec, members.pop("json")) | dict.fromkeys(self.spec.blobs)
         for ending in members:
-            column, _, kind = ending.rpartition(".")
+            column = unquote(ending.rpartition(".")[0]) or self.spec.picture or ""
             data = io.BytesIO(members[ending])
-            if kind == "npy":
+            if is_array(self.spec.columns[column]):
                 np.lib.format.read_magic(data)
                 np.lib.format.read_array_header_1_0(data)
-            row[unquote(column) or self.spec.picture or ""] = data.read()
+            row[column] = data.read()
         return row
 
 

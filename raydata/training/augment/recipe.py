@@ -9,8 +9,10 @@ from typing import Any
 
 from raydata.columns import Clip, Columns, Image, Mask, first_of
 from raydata.columns.h264 import H264Clip
+from raydata.columns.images import Images
 from raydata.columns.objects import Shapes
 from raydata.columns.targets import Depth, TargetImage
+from raydata.columns.video import Video
 from raydata.core.errors import UsageError
 from raydata.media import kernel, steps
 from raydata.media.geometry import Size, Warp
@@ -47,7 +49,7 @@ class Recipe:
     def __init__(self, view: View, columns: Columns) -> None:
         self.view, self.columns = view, columns
         is_picture = isinstance(columns.get("image"), Image)
-        self.picture = "image" if is_picture else first_of(columns, Image, Clip)
+        self.picture = "image" if is_picture else first_of(columns, Images, Image, Clip)
         self.mode: str = getattr(columns.get(self.picture or ""), "mode", "RGB")
         # These columns have to move as the picture does.
         self.followers = [
@@ -76,7 +78,9 @@ class Recipe:
         return self.has_rest or not kernel.available()
 
     def _check_views(self, pipelines: dict[str, Any]) -> None:
-        if self.picture is None or not self.view.decode:
+        if not (
+            isinstance(self.columns.get(self.picture or ""), Image | Clip) and self.view.decode
+        ):
             raise UsageError("Views needs a decoded image or clip among the columns.")
         if self.followers:
             raise UsageError(
@@ -90,7 +94,9 @@ class Recipe:
         kind = self.columns.get(self.picture or "")
         if kind is None or not self.view.decode:
             return "there is no decoded picture"
-        if type(kind) not in (Image, Clip, H264Clip) or self.mode not in ("RGB", "L"):
+        if isinstance(kind, Images):
+            return f"{self.picture} is a list of pictures"
+        if type(kind) not in (Image, Clip, H264Clip, Video) or self.mode not in ("RGB", "L"):
             return f"{self.picture} is not plain RGB or grey in 8 bits"
         pictures = [name for name, each in self.columns.items() if isinstance(each, Image | Clip)]
         return f"there are several pictures, {' and '.join(pictures)}" if pictures[1:] else ""

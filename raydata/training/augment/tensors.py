@@ -9,6 +9,7 @@ from PIL import Image as Pillow
 from torchvision import tv_tensors
 
 from raydata.columns import Clip, Columns, ColumnType, Image, Mask
+from raydata.columns.images import Images
 from raydata.columns.raster import Raster
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
@@ -17,7 +18,7 @@ from raydata.training.augment.view import View
 
 
 def is_photo(kind: ColumnType | None) -> bool:
-    return isinstance(kind, Image | Clip) and (isinstance(kind, Clip) or kind.is_photo)
+    return kind.is_photo if isinstance(kind, Image) else isinstance(kind, Clip | Images)
 
 
 def as_tensor(value: Any) -> Any:
@@ -49,7 +50,7 @@ def finished(
         kind = columns.get(name)
         if isinstance(kind, Mask) and isinstance(value, Pillow.Image):
             value = np.array(value, np.int64)
-        if isinstance(kind, Image | Clip):
+        if isinstance(kind, Image | Clip | Images):
             made[name] = finished_picture(name, value, kind, view, nodata_of(kind, row))
         elif kind is None and main is not None:
             made[name] = _added(name, value, columns[main], view)

@@ -14,6 +14,7 @@ from PIL import Image as Pillow
 from torchvision import tv_tensors
 
 from raydata.columns import Clip, Columns, Image
+from raydata.columns.images import Images
 from raydata.core import seeds
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
@@ -87,6 +88,7 @@ class _Tail:
         self.steps = [(step, libraries.takes(step)) for step in chain.rest]
         kind = recipe.columns.get(self._name)
         self._is_clip, self._is_photo = isinstance(kind, Clip), tensors.is_photo(kind)
+        self._is_list = isinstance(kind, Images)
         self._starts_as_pillow = self._is_photo and chain.format.flavour == steps.PILLOW
         self._was_converted = any(type(step).__name__ == "ToPILImage" for step in chain.native)
         self._prefers_pillow = self._is_photo and libraries.has_to_image(chain.rest)
@@ -126,6 +128,10 @@ class _Tail:
     def _step(self, takes: Takes, seed: int, step: Any, sample: Row) -> Any:
         if self._name not in sample:
             return step(sample)
+        if (
+            self._is_list and takes is not Takes.EITHER
+        ):  # version 2 would find one picture in a list
+            return self._on_picture(step, sample, seed, self._is_pillow)
         if takes is Takes.EITHER:
             return self._by_trial(step, sample, seed)
         if takes is Takes.PICTURE:
@@ -179,6 +185,7 @@ class _Tail:
             return result
 
         before = sample[self._name]
+        after: Any
         if self._is_clip and isinstance(before, torch.Tensor):
             frames = []
             for frame in before.unbind(1):
@@ -186,6 +193,12 @@ class _Tail:
                 frames.append(called(frame))
             after = torch.stack([tensors.as_tensor(frame) for frame in frames], 1)
             self._is_pillow = isinstance(frames[0], Pillow.Image)
+        elif self._is_list:
+            after = []
+            for picture in before or ():
+                self._seed(seed)
+                after.append(called(picture))
+            self._is_pillow = False
         else:
             after, self._is_pillow = called(before), False
         self._check_followers(step, sample, before, after)
@@ -233,6 +246,8 @@ def _as_tv_tensors(sample: Row, columns: Columns) -> Row:
     """Give tensors the classes by which torchvision's v2 moves masks with the image."""
     marked = {n: torch.from_numpy(v) if type(v) is np.ndarray else v for n, v in sample.items()}
     for name, kind in columns.items():
+        if isinstance(kind, Images) and marked.get(name):
+            marked[name] = list(map(tensors.as_tensor, marked[name]))
         if not isinstance(tensor := marked.get(name), torch.Tensor):
             continue
         if isinstance(kind, Image):

@@ -24,7 +24,7 @@ _MOVED = {
     "pipeline.write": {"write": "raydata:write"},
     "sources.roles": {"Roles": f"{__name__}:Attributes"},
     "sources.union": {"Named": f"{__name__}:Attributes"},
-    "training.buckets": {"Buckets": ".augment.buckets:Buckets"},
+    "training.buckets": {"Buckets": "raydata.media.buckets:Buckets"},
     "training.cells": {"SmallCells": ".dataset.small_values:SmallValues"},
     "training.collate": {"collate": "raydata:collate"},
     "training.dataset": {

@@ -22,7 +22,7 @@ from raydata.training.augment.view import View
 from raydata.training.compat.inferred_epoch import InferredEpoch
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset import copies
-from raydata.training.dataset.collate import collate
+from raydata.training.dataset.collate import collate, with_tensors
 from raydata.training.dataset.notices import first_names
 from raydata.training.epoch import balance
 from raydata.training.epoch.batch_request import BatchRequest, EpochIndex, Indices
@@ -93,7 +93,7 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
     def bucketing(self) -> str:
         """This text describes the buckets in a saved state. Without buckets it is empty."""
         size, step = self.view.size, self.view.bucket_step
-        return f"buckets of {size[0]}x{size[1]} by {step}" if self.view.buckets else ""
+        return f"buckets of {size[0]}x{size[1]} by {step}" if self.view.keeps_ratio else ""
 
     def begin_pass(self, epoch: int) -> None:
         """Hear of a training pass. Only a dataset whose indices bring no epoch needs to."""
@@ -199,7 +199,7 @@ class EpochDataset(torch.utils.data.Dataset[Row], LoadsOldPickles, ABC):
     def __getitems__(self, indices: Sequence[int | EpochIndex]) -> list[Row]:
         samples = self.samples(self._request(indices))
         for sample in samples:
-            sample |= {n: torch.from_numpy(v) for n, v in sample.items() if type(v) is np.ndarray}
+            sample |= {name: with_tensors(value) for name, value in sample.items()}
         return samples
 
     def _request(self, indices: Sequence[int | EpochIndex]) -> BatchRequest:

@@ -34,8 +34,11 @@ def collate_columns(columns: Mapping[str, Any], types: Columns) -> Row:
         batching = (types.get(name) or usual_type(name)).batching
         if batching is Batching.PAD and any(map(_is_array, values)):
             batch[name], batch[padding_mask_column(name)] = _padded(values)
+        elif batching is Batching.PAD_LAST and all(map(_is_array, values)):
+            padded, batch[padding_mask_column(name)] = _padded([as_tensor(v).T for v in values])
+            batch[name] = padded.mT.contiguous()
         elif batching is Batching.LIST:
-            batch[name] = [as_tensor(value) if _is_array(value) else value for value in values]
+            batch[name] = list(map(with_tensors, values))
         elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
             batch[name] = as_tensor(values)
         else:
@@ -58,6 +61,13 @@ def as_tensor(value: np.ndarray | torch.Tensor) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value
     return torch.from_numpy(value if value.flags.writeable else value.copy())
+
+
+def with_tensors(value: Any) -> Any:
+    """Return an array as a tensor, a list of pictures as a list of tensors, and all else as is."""
+    if type(value) is list and value and _is_array(value[0]):
+        return list(map(with_tensors, value))
+    return as_tensor(value) if _is_array(value) else value
 
 
 def _padded(values: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray.data
+from ray.data.extensions import ArrowPythonObjectArray
 
 from raydata.columns import Label, Tensor, first_of
+from raydata.columns.array import Array
+from raydata.columns.images import Images
+from raydata.columns.value import Json
 from raydata.core.api import implemented_by
 from raydata.pipeline.ray import cluster
 from raydata.ray_data.blocks import Origin, block_of
@@ -16,7 +20,7 @@ from raydata.ray_data.read import read_task
 from raydata.training.augment.view import Normalize, Transform, View
 from raydata.training.compat import call_stack
 from raydata.training.dataset.options import Classes, Filter, Query
-from raydata.training.dataset.samples import SampleReader, recipe_of, warn_of_view
+from raydata.training.dataset.samples import SampleReader, check_view, recipe_of
 from raydata.training.dataset.selection import Paths, Selection
 from raydata.training.dataset.split import Split
 from raydata.training.epoch.batch_request import BatchRequest
@@ -47,8 +51,14 @@ def _sample_block(reader: SampleReader, index_rows: pa.Table, epoch: int) -> pa.
     def plain(value: Any) -> Any:
         return value.numpy() if hasattr(value, "detach") else value  # a transform's tensor
 
+    def column(name: str) -> Any:
+        values = [plain(sample[name]) for sample in samples]
+        if isinstance(reader.columns.get(name), Images | Json):  # which Arrow would change
+            return ArrowPythonObjectArray.from_objects(values)
+        return values
+
     samples = _samples(reader, index_rows, epoch)
-    return block_of({name: [plain(sample[name]) for sample in samples] for name in samples[0]})
+    return block_of({name: column(name) for name in samples[0]})
 
 
 def _stored_block(reader: SampleReader, index_rows: pa.Table, epoch: int) -> pa.Table:
@@ -56,7 +66,7 @@ def _stored_block(reader: SampleReader, index_rows: pa.Table, epoch: int) -> pa.
     samples, cells = _samples(reader, index_rows, epoch), {}
     for name, kind in reader.columns.items():
         values = [sample[name] for sample in samples]
-        if isinstance(kind, Tensor):
+        if isinstance(kind, Tensor | Array):
             cells[name] = values
         elif kind.is_blob:
             cells[name] = kind.to_arrow(values)
@@ -91,9 +101,8 @@ class ShardDatasource(ray.data.Datasource):
         places = selection.shuffled(seed, epoch) if self._shuffle else np.arange(len(selection))
         tasks = []
         for start in range(0, len(places), self._rows):
-            rows = selection.take(
-                selection.rows_at(places[start : start + self._rows], seed, epoch)
-            )
+            numbers = selection.rows_at(places[start : start + self._rows], seed, epoch)
+            rows = selection.take(numbers, seed, epoch)
             read = functools.partial(_blocks, self._make, self._reader.only(rows), rows, epoch)
             tasks.append(read_task(read, len(rows)))
         return tasks
@@ -114,7 +123,7 @@ class ShardDatasource(ray.data.Datasource):
 def _read_dataset(path: Paths, *, shuffle: bool, epoch: int, **options: Any) -> ray.data.Dataset:
     view, split, query = View.pick(options), Split.pick(options), Query.pick(options)
     selection = Selection(path, query, split, stored=not view.decode)
-    warn_of_view(selection, view)
+    check_view(selection, view)
     recipe_of(view, selection.columns)  # which refuses a transform that does not fit
     return ShardDatasource(selection, view, epoch, shuffle).dataset()
 
@@ -145,6 +154,11 @@ def read_dataset(
     interpolation: str = View.interpolation,
     transform: Transform | None = None,
     classes: Classes = None,
+    sample: str | None = None,
+    one_caption: bool = False,
+    frame_step: int | tuple[int, int] | str | None = None,
+    fps: float | None = None,
+    short: str | None = None,
 ) -> ray.data.Dataset:
     """Read the samples of `open_dataset` as a Ray Dataset, with its arguments but `buckets`.
 

@@ -8,8 +8,8 @@ from raydata.core.errors import UsageError
 from raydata.sources.listing import Source
 from raydata.training.augment.view import Normalize, Transform, View
 from raydata.training.dataset.base import EpochDataset
-from raydata.training.dataset.options import Classes, Filter, FrameSampling, Query
-from raydata.training.dataset.samples import warn_of_view
+from raydata.training.dataset.options import Classes, Filter, Query
+from raydata.training.dataset.samples import check_view
 from raydata.training.dataset.selection import Paths, Selection
 from raydata.training.dataset.shards import ShardDataset
 from raydata.training.dataset.split import Split
@@ -17,21 +17,19 @@ from raydata.training.dataset.split import Split
 
 def _open_dataset(path: Paths | Source, **options: Any) -> EpochDataset:
     view, split, query = View.pick(options), Split.pick(options), Query.pick(options)
-    sampling = FrameSampling.pick(options)
     if not isinstance(path, Source):
-        if given := sampling.given():
-            raise UsageError(f"{min(given)} is for a VideoFolder: stored clips are cut already.")
-        selection = Selection(path, query, split, buckets=view.buckets)
-        warn_of_view(selection, view)
+        has_pictures = view.has_window or view.transform is not None
+        selection = Selection(path, query, split, buckets=view.buckets, pictures=has_pictures)
+        check_view(selection, view)
         return ShardDataset(selection, view)
-    needs_shards = query.filter is not None or query.weights is not None or not view.decode
-    if path.kind != "videos" or needs_shards:
+    needs_shards = query.filter is not None or query.weights is not None or query.one_caption
+    if path.kind != "videos" or needs_shards or not view.decode:
         raise UsageError("Build shards first: only plain video files are read without them.")
     if view.buckets:
         raise UsageError("buckets needs the sizes that shards record: build them first.")
     from raydata.training.dataset.videos import VideoFiles  # reading shards does not need PyAV
 
-    return VideoFiles(path, query, split, view, sampling)
+    return VideoFiles(path, query, split, view)
 
 
 @implemented_by(_open_dataset)
@@ -56,7 +54,7 @@ def open_dataset(
     decode: bool = True,
     resize: int | tuple[int, int] | None = None,
     interpolation: str = View.interpolation,
-    buckets: bool = False,
+    buckets: bool | str = False,
     bucket_step: int = View.bucket_step,
     transform: Transform | None = None,
     frame_step: int | tuple[int, int] | str | None = None,
@@ -64,6 +62,8 @@ def open_dataset(
     short: str | None = None,
     folder_fps: float | None = None,
     classes: Classes = None,
+    sample: str | None = None,
+    one_caption: bool = False,
 ) -> EpochDataset:
     """Open one finished dataset, a list of them, or a `VideoFolder` as a torch Dataset of dicts.
 
@@ -87,19 +87,27 @@ def open_dataset(
             of that of `size`.
         flip: Whether `augment` mirrors half of the samples.
         normalize: Gives float32: True for ImageNet's statistics, or `(mean, std)`.
-        clip_len: The frames to take from a clip; by default all.
+        clip_len: The frames to take from a clip; by default all, or 32 of a whole video.
         seed: Of the order, the mixture and the augmentation.
         decode: False gives pictures as their stored bytes.
         resize: Scale the shorter side to this, then crop `size`: from the centre, or with
             `augment` from anywhere.
         interpolation: "bilinear" or "bicubic".
-        buckets: Keep each picture's ratio, at about the area of `size`. `Loader` then makes
-            batches of one shape.
+        buckets: True keeps each picture's ratio, at about the area of `size`, and `Loader` makes
+            batches of one shape. With a column's name, a batch has one value of that small
+            column, or one shape of that tensor, such as "latent".
         bucket_step: The sides of a bucket are multiples of this.
         transform: A pipeline of torchvision's or timm's, a `Views`, or a function of a picture or
             of a sample's dict. It runs after `size` and `augment`, and before `normalize`. Its
             random numbers depend on the sample and the epoch. `explain()` says what runs natively.
         classes: Renumbers `label` and `box_labels` by name, to their places in this list, such as
             `train.classes`. It may also be the path of a dataset, or of a file of names.
-        frame_step, fps, short, folder_fps: As in `raydata videos`, for a `VideoFolder` only.
+        sample: "spread" takes a clip's frames evenly over all of it. With `augment`, each is from
+            anywhere in its part.
+        one_caption: Of the rows that have the same picture, an epoch takes one, and the next epoch
+            another.
+        frame_step: Take every Nth frame of a whole video, or draw N from (least, most).
+        fps: Take a whole video's frames at this rate.
+        short: For a whole video that is shorter than a clip: "pad", "loop" or "fail".
+        folder_fps: The frame rate of a `VideoFolder`'s folders of frames.
     """

@@ -1,6 +1,5 @@
 """These options say which rows a reader gives. `Split` and `View` have the others."""
 
-import dataclasses
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -26,6 +25,7 @@ class Query(Options):
     filter: Any = option(None, "keeps rows by their small columns", object)
     weights: Any = option(None, "each dataset's share of an epoch", object)
     classes: Any = option(None, "number the labels by their names' places in this list", object)
+    one_caption: bool = option(False, "of the rows with one picture, take one in each epoch")
 
     def _validate(self) -> None:
         if isinstance(self.columns, str):
@@ -48,17 +48,3 @@ def _class_names(given: Any) -> list[str] | None:
             return class_map(names, [])
     shown = repr(given).partition("\n")[0][:60]
     raise UsageError(f"classes must be a list of names, such as train.classes, not {shown}.")
-
-
-@dataclass(frozen=True)
-class FrameSampling(Options):
-    """These options of `Clips` choose the frames of plain video files. `Clips` checks them."""
-
-    frame_step: Any = option(None, "take every Nth frame, or draw N per clip", object)
-    fps: Any = option(None, "take frames at this rate", object)
-    short: Any = option(None, "for a video shorter than a clip", object)
-    folder_fps: Any = option(None, "the frame rate of a folder of frames", object)
-
-    def given(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self)
-        return {name: value for name, value in values.items() if value is not None}

@@ -9,8 +9,10 @@ import numpy as np
 
 from raydata.columns import Caption, Clip, Columns, Image, SplitName, Viewport, first_of
 from raydata.columns.conventions import KEY
+from raydata.columns.images import Images
 from raydata.columns.names import label_text
 from raydata.columns.targets import Depth
+from raydata.columns.value import Json
 from raydata.core.errors import BadInput
 from raydata.core.options import Pixels
 from raydata.core.records import Row
@@ -48,6 +50,8 @@ class RowPreviewer:
         columns = self._reader.spec.columns
         caption, split = (row.get(first_of(columns, kind) or "") for kind in (Caption, SplitName))
         label = label_text(columns, self._classes, row)
+        if caption is None and first_of(columns, Images):
+            caption = _conversation(columns, row)
         text = None if caption is None else str(caption)[:1000]
         return RowPreview(str(row[KEY])[:300], self._thumbnail(row), label, text, split)
 
@@ -72,10 +76,20 @@ class RowPreviewer:
         return "data:image/jpeg;base64," + base64.b64encode(encode(picture, "jpeg", 85)).decode()
 
 
+def _conversation(columns: Columns, row: Row) -> str | None:
+    """Return the longest of a row's nested values, as it was written."""
+    nested = (
+        row.get(name)
+        for name, kind in columns.items()
+        if isinstance(kind, Json) or (name != "image_names" and "string>" in str(kind.arrow_type))
+    )
+    return max(map(str, filter(None, nested)), key=len, default=None)
+
+
 def are_strips(columns: Columns) -> bool:
     """Tell whether a row shows several pictures."""
     pictures = sum(isinstance(kind, Image | Depth) for kind in columns.values())
-    return pictures > 1 or bool(first_of(columns, Clip))
+    return pictures > 1 or bool(first_of(columns, Clip, Images))
 
 
 def spread(rows: int, count: int) -> np.ndarray:

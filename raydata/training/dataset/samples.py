@@ -13,12 +13,14 @@ from raydata.columns import Columns, ColumnType, Viewport, first_of, objects
 from raydata.columns.base import Allocate
 from raydata.columns.boxes import Boxes
 from raydata.columns.conventions import KEY
+from raydata.columns.video import Video
 from raydata.core import storage
-from raydata.core.errors import BadInput, DamagedError
+from raydata.core.errors import BadInput, DamagedError, UsageError
 from raydata.core.log import warn_once
 from raydata.core.records import Row
 from raydata.store.reader import SHARD, SPANS, BlobReader
 from raydata.training.augment.view import View
+from raydata.training.dataset.captions import ELSEWHERE
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.dataset.small_values import SmallValues
 from raydata.training.epoch.batch_request import BatchRequest, Route
@@ -36,15 +38,23 @@ class TypedSample(Row):
     types: Columns
 
 
-def warn_of_view(selection: Selection, view: View) -> None:
-    """Tell of options that change nothing, and of a fixed crop that may cost boxes."""
+def check_view(selection: Selection, view: View) -> None:
+    """Refuse options that cannot apply. Tell of those that change nothing, and of a fixed crop
+    that may cost boxes."""
     columns = selection.columns
+    if first_of(columns, Video):
+        _ = view.stored_clips  # which checks them
+    elif view.video_options:
+        name = min(view.video_options)
+        raise UsageError(
+            f"{name} is for a VideoFolder or whole videos: stored clips are cut already."
+        )
     if not view.decode:
-        unused = ["size"] * (not view.buckets) + ["resize", "augment", "clip_len"]
+        unused = ["size"] * (not view.keeps_ratio) + ["resize", "augment", "clip_len"]
         unused += ["normalize"] * (view.transform is None)
         if given := [name for name in unused if getattr(view, name)]:
             warn_once(f"decode=False gives pictures as stored, without {' or '.join(given)}.")
-    elif first_of(columns, Boxes) and view.size and not (view.augment or view.buckets):
+    elif first_of(columns, Boxes) and view.size and not (view.augment or view.keeps_ratio):
         widths, heights = (selection.column(name)[1].to_numpy() for name in ("width", "height"))
         width, height = view.resize or view.size
         scale = np.maximum(width / widths, height / heights)
@@ -114,7 +124,8 @@ class SampleReader:
         by_reader: dict[BlobReader, list[Row]] = {}
         for row, route in zip(rows, routes, strict=True):
             reader = self.readers[row[DATASET]]
-            if route and row[DATASET] in self.streamed and not reader.cached:
+            is_planned = route and not row.get(ELSEWHERE)
+            if is_planned and row[DATASET] in self.streamed and not reader.cached:
                 reader, row[SPANS] = reader.streaming, () if route is True else route
             by_reader.setdefault(reader, []).append(row)
         for reader, own in by_reader.items():

@@ -6,15 +6,18 @@ import itertools
 import json
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from raydata.columns import Clip, Columns, ColumnType, Image, first_of
+from raydata.columns.array import Array
 from raydata.columns.conventions import KEY
+from raydata.columns.images import Images
 from raydata.columns.picture import Picture
 from raydata.core import storage
 from raydata.core.errors import UsageError, one_line
@@ -24,8 +27,10 @@ from raydata.store.job import Manifest
 from raydata.store.mapped import MappedTable
 from raydata.store.matches import condition, warn_of_gaps
 from raydata.store.reader import ROW, SHARD, BlobReader
+from raydata.store.shard import blob_columns
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset import classes
+from raydata.training.dataset.captions import ELSEWHERE, CaptionDraw
 from raydata.training.dataset.index import Index, ShardedIndex, selected_rows
 from raydata.training.dataset.notices import first_names, warn_of_missing_values
 from raydata.training.dataset.options import Query
@@ -46,6 +51,7 @@ class Selection(LoadsOldPickles):
 
     _unlisted_classes: Sequence[str] = ()  # those of the datasets that `classes=` lacks
     _weights: Sequence[float] | None = None
+    _draws: Sequence[CaptionDraw] = ()  # one for each dataset, with `one_caption`
 
     def __init__(
         self,
@@ -53,10 +59,12 @@ class Selection(LoadsOldPickles):
         query: Query,
         split: Split,
         stored: bool = False,
-        buckets: bool = False,
+        buckets: bool | str = False,
+        pictures: bool = True,
     ) -> None:
         """`stored` says that by default the columns are all that it takes to write rows again.
-        With `buckets`, the rows bring the size of their main picture."""
+        With `buckets=True`, the rows bring the size of their main picture. With buckets of an
+        array's shape, the default columns have no pictures unless the reader wants `pictures`."""
         many = isinstance(paths, Sequence) and not isinstance(paths, str)
         folders = [DatasetFolder.at(path) for path in cast(Any, paths if many else [paths])]
         if not folders:
@@ -68,6 +76,9 @@ class Selection(LoadsOldPickles):
         own_classes = {f.uri: m.job.classes for f, m in zip(folders, manifests, strict=True)}
         self.classes, self._unlisted_classes = classes.numbering(own_classes, query.classes)
         chosen = _chosen_columns(manifests, query.columns, stored)
+        by_shape = isinstance(manifests[0].job.columns.get(str(buckets)), Array)
+        if by_shape and not (pictures or query.columns):
+            chosen = {n: k for n, k in chosen.items() if not (k.is_encoded or k.is_overlay)}
         # Small columns that nobody named, such as statistics, are rarely what is trained on.
         relied_on = [name for name, kind in chosen.items() if query.columns or kind.is_blob]
         for folder, manifest in zip(folders, manifests, strict=True):
@@ -84,8 +95,11 @@ class Selection(LoadsOldPickles):
             if all(manifest.job.columns[name] == kind for manifest in manifests)
         }
         self._manifests, self._filter, self._split = manifests, filter, split
-        self.size_columns = _size_columns(manifests) if buckets else None
+        self.size_columns = _size_columns(manifests) if buckets is True else None
         needed = [_needed_columns(m.job.columns, chosen, self.size_columns) for m in manifests]
+        if query.one_caption:
+            self._every_row = [self._whole_index(at, names) for at, names in enumerate(needed)]
+            self._draws = list(map(self._caption_draw, range(len(needed))))
         self._indexes = [self._index(number, names) for number, names in enumerate(needed)]
         self._weights = query.weights
         self._sizes = [len(index) for index in self._indexes]
@@ -120,15 +134,35 @@ class Selection(LoadsOldPickles):
         """Tell whether any of the datasets has classes in this column."""
         return any(classes.holds_classes(reader.spec.columns[name]) for reader in self.readers)
 
+    def _caption_draw(self, number: int) -> CaptionDraw:
+        spec = self._manifests[number].job.spec
+        if not (picture := spec.picture or first_of(spec.columns, Images)):
+            raise UsageError(
+                "one_caption needs a column of pictures, by which it knows their rows."
+            )
+        index = self._whole_index(number, [picture])
+        return CaptionDraw(index.column(blob_columns(spec, picture).digest))
+
     def _index(self, number: int, kept: list[str]) -> Index:
         """Return these columns of one dataset's selected rows."""
+        index = self._whole_index(number, kept)
+        if not self._draws:
+            return index
+        firsts = functools.partial(_taken, index, self._draws[number].firsts)
+        return MappedTable(f"{self._index_key(number, kept)}-firsts", firsts)
+
+    def _index_key(self, number: int, kept: list[str]) -> str:
         choice = self._all_classes, self._filter, self._split
         facts = _INDEX_VERSION, number, kept, choice, [m.to_json() for m in self._manifests]
         # A filter's text leaves out some of its values.
         text = json.dumps(facts, default=lambda value: pickle.dumps(value).hex())
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def _whole_index(self, number: int, kept: list[str]) -> Index:
+        choice = self._all_classes, self._filter, self._split
         folders = [reader.folder for reader in self.readers]
         tables = functools.partial(selected_rows, folders, self._manifests, number, kept, *choice)
-        key, manifest = hashlib.sha256(text.encode()).hexdigest(), self._manifests[number]
+        key, manifest = self._index_key(number, kept), self._manifests[number]
         reads_shards = folders[number].remote and set(kept) & set(manifest.built.spec.blobs)
         if reads_shards and self._has_all_rows and any(shard.rows for shard in manifest.shards):
             return ShardedIndex(key, tables, manifest)
@@ -136,7 +170,7 @@ class Selection(LoadsOldPickles):
 
     @property
     def _has_all_rows(self) -> bool:
-        return self._filter is None and not self._split.split
+        return self._filter is None and not self._split.split and not self._draws
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -160,7 +194,7 @@ class Selection(LoadsOldPickles):
         """Say what chose the rows, if they are not all of them."""
         ways = [f"split {self._split.split}"] if self._split.split else []
         ways += [" ".join(str(self._filter).split())[:200]] if self._filter is not None else []
-        ways += ["weights"] if self.varies else []
+        ways += ["weights"] * self.varies + ["one caption"] * bool(self._draws)
         total = sum(manifest.counts()["rows"] for manifest in self._manifests)
         return f"from {total:,} rows, by {'; '.join(ways)}" if ways else ""
 
@@ -195,17 +229,31 @@ class Selection(LoadsOldPickles):
         place = int(np.searchsorted(rows, row))
         return place if place < len(rows) and rows[place] == row else None
 
-    def take(self, rows: np.ndarray) -> pa.Table:
+    @property
+    def draws_captions(self) -> bool:
+        return bool(self._draws)
+
+    def take(self, rows: np.ndarray, seed: int = 0, epoch: int = 0) -> pa.Table:
+        """Return rows of the index. The seed and the epoch choose among a picture's captions."""
+
+        def of_dataset(number: int, rows: np.ndarray) -> pa.Table:
+            first = self._indexes[number].take(rows)
+            if not self._draws:
+                return first
+            drawn = self._every_row[number].take(self._draws[number].rows(rows, seed, epoch))
+            return drawn.append_column(ELSEWHERE, pc.not_equal(drawn[SHARD], first[SHARD]))
+
         numbers = np.searchsorted(self._starts, rows, "right") - 1
         if len(self._indexes) == 1:
-            table = self._indexes[0].take(rows)
+            table = of_dataset(0, rows)
         else:
-            own = [
-                self._indexes[n].take(rows[numbers == n] - self._starts[n]) for n in set(numbers)
-            ]
+            own = [of_dataset(n, rows[numbers == n] - self._starts[n]) for n in set(numbers)]
             asked = np.concatenate([np.flatnonzero(numbers == n) for n in set(numbers)] or [rows])
             table = _concatenated([self._no_rows, *own]).take(np.argsort(asked))
         return table.append_column(DATASET, pa.array(numbers))
+
+    def type_of(self, name: str) -> ColumnType | None:
+        return self._manifests[0].job.columns.get(name)
 
     def column(self, name: str) -> tuple[ColumnType, pa.ChunkedArray]:
         """Return a small column of every row, whether or not samples have it."""
@@ -234,6 +282,10 @@ class Selection(LoadsOldPickles):
         if self.shards.group_count == 1:
             return order
         return grouped(order, self.groups(seed, epoch, self.shards.group_count)[order])
+
+
+def _taken(index: Index, rows: np.ndarray) -> Iterator[pa.Table]:
+    return map(index.take, np.array_split(rows, 1 + len(rows) // 65_536))
 
 
 def _needed_columns(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from raydata.columns import Columns, ColumnType
 from raydata.columns.base import Allocate, Batching
@@ -15,6 +16,7 @@ from raydata.core.records import Row
 from raydata.media.geometry import Size, Warp
 from raydata.training.augment.view import View
 from raydata.training.dataset.base import EpochDataset
+from raydata.training.dataset.buckets import column_buckets
 from raydata.training.dataset.coco import CocoResults
 from raydata.training.dataset.collate import collate_columns
 from raydata.training.dataset.notices import first_names
@@ -44,8 +46,12 @@ class ShardDataset(EpochDataset):
             for name, kind in selection.columns.items()
             if kind.batching not in (usual_type(name).batching, Batching.STACK_OR_LIST)
         }
-        super().__init__(view, selection.classes, view.varies or selection.varies)
+        super().__init__(
+            view, selection.classes, view.varies or selection.varies or selection.draws_captions
+        )
         self._recipe()  # which refuses a transform that does not fit
+        if view.bucket_column:
+            self.buckets()  # which refuses a column that does not fit
 
     def __len__(self) -> int:
         return len(self.selection)
@@ -78,8 +84,21 @@ class ShardDataset(EpochDataset):
     def buckets(self) -> np.ndarray | None:
         return self._bucket_numbers if self.view.buckets else None
 
+    @property
+    def bucketing(self) -> str:
+        if name := self.view.bucket_column:
+            return f"buckets by {name} ({self._bucket_digest})"
+        return super().bucketing
+
+    @functools.cached_property
+    def _bucket_digest(self) -> str:
+        """A column may be annotated anew, and a saved state must then be refused."""
+        return xxhash.xxh32_hexdigest(self._bucket_numbers.tobytes())
+
     @functools.cached_property
     def _bucket_numbers(self) -> np.ndarray:
+        if name := self.view.bucket_column:
+            return column_buckets(self.selection, name)
         sides = [self.selection.column(name)[1] for name in self.selection.size_columns or ()]
         if any(side.null_count for side in sides):
             raise UsageError("buckets needs the size of every row: filter out those that lack it.")
@@ -137,7 +156,7 @@ class ShardDataset(EpochDataset):
         """Return what the reader does to a stored picture, or None if that cannot be known."""
         if self.view.augment:
             return None
-        window = self.view.viewport(0, "", stored if self.view.buckets else None).window(stored)
+        window = self.view.viewport(0, "", stored if self.view.keeps_ratio else None).window(stored)
         recipe = self._recipe()
         later = recipe.fixed_warps(window.output_size) if recipe else []
         return None if later is None else [Warp.of(window), *later]
@@ -148,7 +167,7 @@ class ShardDataset(EpochDataset):
         return self.selection.rows_at(request.places, self.view.seed, request.epoch)
 
     def index_rows(self, request: BatchRequest) -> pa.Table:
-        return self.selection.take(self.rows_of(request))
+        return self.selection.take(self.rows_of(request), self.view.seed, request.epoch)
 
     def samples(self, request: BatchRequest) -> list[Row]:
         samples = self.reader.samples(self.index_rows(request), request)

@@ -12,7 +12,6 @@ from raydata.core import seeds
 from raydata.core.errors import BadInput, UsageError
 from raydata.core.ledger import escaped
 from raydata.core.log import warn_once
-from raydata.core.options import Clips
 from raydata.core.records import Reference, Row
 from raydata.decoders.clips import ClipDecoder
 from raydata.decoders.fetch import attempt
@@ -24,7 +23,7 @@ from raydata.store.layout import Layout
 from raydata.training.augment.view import View
 from raydata.training.dataset.base import EpochDataset
 from raydata.training.dataset.classes import check_listed, holds_classes, numbering
-from raydata.training.dataset.options import FrameSampling, Query
+from raydata.training.dataset.options import Query
 from raydata.training.dataset.samples import finished, recipe_of
 from raydata.training.dataset.split import Split, SplitAssignment, SplitInput
 from raydata.training.dataset.video_fallback import VideoFallback
@@ -37,14 +36,12 @@ if TYPE_CHECKING:
 class VideoFiles(EpochDataset):
     """A sample is one clip of a video: from its middle, or with `augment` from anywhere in it."""
 
-    def __init__(
-        self, source: Source, query: Query, split: Split, view: View, sampling: FrameSampling
-    ) -> None:
+    def __init__(self, source: Source, query: Query, split: Split, view: View) -> None:
         listing, where = source.scan(Layout()), source.paths[0]
         classes, unlisted = numbering({where: listing.classes}, query.classes)
         table = labelled(next(listing.references()), classes + unlisted)
+        self._label = carried_columns(table.schema)["label"].with_classes(len(classes))
         carried = self._carried = listing.typed(carried_columns(table.schema))
-        self._label = carried["label"].with_classes(len(classes))
         rows = with_column(table, "source", table[NAME])  # as in a dataset of their clips
         types = {"key": Key(), "source": Value(pa.string()), **carried}
         videos = SplitInput(where, types, classes + unlisted, rows.select)
@@ -59,9 +56,7 @@ class VideoFiles(EpochDataset):
         self._table, self._columns = table, query.columns or known
         if unlisted and "label" in self._columns and holds_classes(self._label):
             check_listed(where, table["label"], classes, classes + unlisted)
-        options = sampling.given() | {"sample": "random" if view.augment else "center"}
-        options["clip_len"] = view.clip_len or Clips.clip_len
-        self._decoder = ClipDecoder(options, source.paths)
+        self._decoder = ClipDecoder(view.clip_options, source.paths)
         self._fallback = VideoFallback(len(table))
         super().__init__(view, classes, view.varies)
         self._recipe()  # which refuses a transform that does not fit
@@ -115,7 +110,7 @@ class VideoFiles(EpochDataset):
 
         def plan(times: np.ndarray) -> list[clips.Choice]:
             draws = view.draws(epoch if view.augment else 0, key, "start")
-            return clips.choose(times, decoder.clips, draws, span)
+            return clips.choose(times, decoder.clips, draws, span, jitter=view.augment)
 
         with decoder.footage(reference, file) as footage:
             (clip,) = clips.decode(footage, plan, lambda _, size: view.window(size, epoch, key))

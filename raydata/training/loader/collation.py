@@ -9,10 +9,9 @@ import numpy as np
 from raydata.columns import Columns
 from raydata.columns.base import Allocate
 from raydata.core.errors import UsageError
-from raydata.core.records import Row
 from raydata.training.compat.object_search import wrapped_datasets
 from raydata.training.dataset.base import EpochDataset
-from raydata.training.dataset.collate import as_tensor, collate, collate_columns
+from raydata.training.dataset.collate import collate, collate_columns, with_tensors
 from raydata.training.dataset.shards import ShardDataset
 from raydata.training.dataset.wrapped import WrappedDataset
 from raydata.training.epoch.batch_request import BatchRequest
@@ -61,7 +60,7 @@ class Collation:
         if self.padding is None:
             assert self.collate_fn is not None
             for sample in samples if not isinstance(self.data, WrappedDataset) else ():
-                sample |= _as_tensors(sample)
+                sample |= {name: with_tensors(value) for name, value in sample.items()}
             with seeded("collate", self.data.order_seed, request):
                 return self.collate_fn(samples)
         if not isinstance(samples[0], Mapping):
@@ -69,8 +68,3 @@ class Collation:
         columns = {name: [sample[name] for sample in samples] for name in samples[0]}
         types = self.types or {}
         return collate_columns(self.padding.columns(columns, types, allocate), types)
-
-
-def _as_tensors(sample: Row) -> Row:
-    arrays = {name: value for name, value in sample.items() if type(value) is np.ndarray}
-    return {name: as_tensor(array) for name, array in arrays.items()}

@@ -13,14 +13,14 @@ from raydata.sources.metadata.layouts import MetadataLayout
 from raydata.sources.tables.read import MissingColumn, Table
 from raydata.sources.tables.roles import PATH
 
-_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
 def read(inputs: Inputs) -> None:
     if inputs.has_table:
         return
     description = Description(inputs)
-    keys = sorted(key for key in inputs.others if key.rpartition("/")[2] in _NAMES)
+    keys = sorted(key for key in inputs.others if key.rpartition("/")[2] in METADATA_FILES)
     if not (keys := [key for key in keys if _add(description, inputs, key)]):
         return
     files, tables = inputs.table, description.rows()

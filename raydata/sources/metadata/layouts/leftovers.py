@@ -26,7 +26,9 @@ def read(inputs: Inputs) -> None:
         if not is_read and sample_key(key) in samples:
             by_kind[kind_of(key)].append(key)
     for kind, keys in by_kind.items():
-        inputs.ledger.add("members_dropped", f"{kind} members of the tars' samples, left out", keys)
+        are_texts = kind == ".txt" and inputs.source.kind == "images"
+        text = f"{kind} members of the tars' samples, left out"
+        inputs.ledger.add("members_dropped", text, keys, remedy="--multi keeps them" * are_texts)
 
 
 LAYOUT = MetadataLayout(read, order=90, suffixes=_TABLES)

@@ -13,7 +13,7 @@ from raydata.sources.metadata.described import Description
 from raydata.sources.metadata.inputs import Inputs
 from raydata.sources.metadata.layouts import MetadataLayout
 from raydata.sources.tables import headerless
-from raydata.sources.tables.cells import PROBLEM
+from raydata.sources.tables.cells import PROBLEM, note_lists
 from raydata.sources.tables.read import Table
 from raydata.sources.tables.roles import CAPTION, LABEL, PATH
 
@@ -22,6 +22,7 @@ PATH_COLUMNS = (
     *("video_path", "key", "youtube_id", "image_id", "video_id", "name", "id"),
 )
 _ADVICE = f"; name the one that holds the files with {opt('path_col')}"
+_LISTS = f" Its cells hold lists: {opt('multi')} reads a row with several pictures."
 
 
 def read(inputs: Inputs) -> None:
@@ -36,7 +37,10 @@ def read(inputs: Inputs) -> None:
             rows, path, bare = _split_lines(rows, inputs, uri), "path", True
         description.add(rows, uri, path, table)
     advice = "" if named or bare else f" If another column names them, give {opt('path_col')}."
-    rows = take_listed(inputs, pa.concat_tables(description.rows()), ", ".join(uris), advice)
+    rows = pa.concat_tables(description.rows())
+    if inputs.source.kind == "images" and note_lists(inputs.ledger, rows[PATH]):
+        advice = _LISTS
+    rows = take_listed(inputs, rows, ", ".join(uris), advice)
     if bare and LABEL in rows.column_names:
         description.roles[LABEL], where = "", description.where
         if not inputs.options.label_type and _numbers_the_folders(inputs, rows[LABEL], where):

@@ -19,7 +19,9 @@ from raydata.sources.tables.roles import LABEL, PATH
 def read(inputs: Inputs) -> None:
     if inputs.has_table:
         return
-    objects = [k if k and inputs.others[k].is_in_tar else None for k in inputs.beside(".json")]
+    objects = inputs.beside(".json")
+    if not inputs.is_multi:
+        objects = [key if key and inputs.others[key].is_in_tar else None for key in objects]
     keys = {".json": objects, ".cls": inputs.beside(".cls")}
     files = {
         suffix: inputs.use_sidecars(suffix, some) for suffix, some in keys.items() if any(some)
@@ -36,8 +38,10 @@ def read(inputs: Inputs) -> None:
             except (ValueError, RecursionError) as error:
                 found[row][PROBLEM] = f"{where} cannot be read ({error})"
     where = f"the {' and '.join(sorted(files))} files"
-    table = table_of_rows(found, without_null_types(schema_of_rows(found)), where)
-    classes = table[LABEL] if LABEL in table.column_names else None
+    schema = without_null_types(schema_of_rows(found, as_written=inputs.is_multi))
+    table = table_of_rows(found, schema, where)
+    has_classes = LABEL in table.column_names and inputs.options.label_type != "none"
+    classes = table[LABEL] if has_classes else None
     table = table.select([name for name in table.column_names if name != LABEL])
     description = Description(inputs, spans=False)  # a sample in a tar is cut already
     description.add(table.append_column(PATH, pa.array(range(len(table)))), where, PATH)
