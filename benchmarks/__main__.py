@@ -21,6 +21,7 @@ JOBS = {
     "text": ("text:main", None),
     "video-builds": ("video_builds:main", "videos"),
     "videos": ("videos:main", "videos"),
+    "spread": ("videos:spread", "videos"),
     "clip-encodings": ("videos:encodings", "videos"),
     "scenes": ("scenes:main", "videos"),
     "h264-builds": ("h264:builds", "videos"),

@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -68,19 +70,27 @@ def sets(arguments: argparse.Namespace) -> dict[str, list[Path]]:
     return {kind: found[kind] for kind in chosen(found, arguments.sets) if found[kind]}
 
 
+def _commands(script: str, names: Iterable[str], *words: object) -> dict[str, list[Any]]:
+    def python(name: str) -> str:
+        return sys.executable if name == "raydata" else environments.python("video")
+
+    return {name: [python(name), PEER_SCRIPTS / script, name, *words] for name in names}
+
+
 def main(arguments: argparse.Namespace) -> None:
     for kind, paths in sets(arguments).items():
-        commands = {
-            name: [
-                sys.executable if name == "raydata" else environments.python("video"),
-                PEER_SCRIPTS / "videos.py",
-                name,
-                *paths,
-            ]
-            for name in chosen(CONTENDERS, arguments.contenders)
-        }
+        commands = _commands("videos.py", chosen(CONTENDERS, arguments.contenders), *paths)
         figures = self_timed(commands, arguments.rounds)
         report(f"Videos to clips on one core, {TITLES[kind]}", "clips", figures)
+
+
+def spread(arguments: argparse.Namespace) -> None:
+    """Frames evenly over each whole video, of the videos that last a minute and more."""
+    names = chosen(("raydata", "torchcodec", "decord"), arguments.contenders)
+    paths = sets(arguments)["long"]
+    for frames in arguments.counts or (8, 32):
+        figures = self_timed(_commands("spread.py", names, str(frames), *paths), arguments.rounds)
+        report(f"{frames} frames spread over a long video, on one core", "videos", figures)
 
 
 def _stored(clip: np.ndarray, encoding: str, quality: int) -> list[bytes]:

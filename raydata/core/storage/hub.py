@@ -87,7 +87,8 @@ class HubBucket(Bucket[HubClient]):
     def _page(self, prefix: str, recursive: bool, most: int, token: str | None) -> Page:
         def listed(client: HubClient) -> Page:
             files, path = client.files, f"{self.name}/{prefix}".rstrip("/")
-            found = files.find(path, None if recursive else 1, not recursive, True, refresh=True)
+            depth = None if recursive else 1
+            found: Any = files.find(path, depth, not recursive, True, refresh=True)
             start = len(files.resolve_path(path).unresolve()) + 1
             below = {prefix + name[start:]: each for name, each in found.items() if name[start:]}
             return Page(
