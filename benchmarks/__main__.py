@@ -44,6 +44,7 @@ PROOFS = {
     "crashes": ("crashes:main", None),
     "scale": ("scale:main", None),
     "coco": ("coco:main", None),
+    "dry-run": ("dry_run:main", "photos"),
     "limits": ("limits:main", None),
 }
 

@@ -6,6 +6,7 @@ The names here and in `raydata.loaders` are the public API. Every other module i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from raydata.core.version import VERSION
 from raydata.training.compat.pickles import register_former_modules
 
 if TYPE_CHECKING:  # for editors and type checkers
@@ -35,6 +36,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from raydata.training.loader.epoch_sampler import gpu_batches as gpu_batches
     from raydata.training.loader.epoch_sampler import ray_batches as ray_batches
     from raydata.training.loader.loader import Loader as Loader
+    from raydata.training.loader.show import show as show
 
 # Imported on first use: torch takes seconds, and neither actors nor `--help` need it.
 _HOMES = {
@@ -60,11 +62,13 @@ _HOMES = {
     "Views": "training.augment.views",
     "collate": "training.dataset.collate",
     "Loader": "training.loader.loader",
+    "show": "training.loader.show",
     "EpochSampler": "training.loader.epoch_sampler",
     "read_dataset": "training.dataset.on_ray",
     "ray_batches": "training.loader.epoch_sampler",
     "gpu_batches": "training.loader.epoch_sampler",
 }
+__version__ = VERSION
 __all__ = sorted(_HOMES)
 register_former_modules()
 

@@ -1,11 +1,13 @@
 """This module declares the commands. Their flags follow from their groups of options."""
 
+import argparse
 from typing import Any
 
 from raydata.cli import annotate, dedup, export
 from raydata.cli.parsing import Parser, add_options
 from raydata.core.options import Clips, Download, Options, Pixels, Run, Screening, Text
 from raydata.core.raster_options import Rasters
+from raydata.core.version import VERSION
 from raydata.sources.mask_map import Masks
 from raydata.sources.options import ImageOptions, PairOptions, UrlOptions, VideoOptions
 from raydata.store.layout import Layout
@@ -18,11 +20,27 @@ def _builder(commands: Any, name: str, text: str, *groups: type[Options]) -> Par
     parser.add_argument("--out", required=True, metavar="DIR", help="the dataset's folder")
     for group in (*groups, Layout, Run):
         add_options(parser, group)
+    _add_json(parser)
     return parser
+
+
+def _add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", default=False, help="print JSON")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from raydata.media import kernel
+
+        print(f"raydata {VERSION}, {kernel.described()}")
+        parser.exit()
 
 
 def parser() -> Parser:
     root = Parser(prog="raydata", description="Build training shards on Ray, and check them.")
+    root.add_argument(
+        "--version", action=_Version, nargs=0, help="print the version and the kernel"
+    )
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     text = "folders of images to shards"
@@ -65,7 +83,11 @@ def parser() -> Parser:
 
     inspect = commands.add_parser("inspect", help="counts, columns, classes and failures")
     inspect.add_argument("dataset", metavar="DIR")
-    inspect.add_argument("--json", action="store_true", default=False, help="print JSON")
+    _add_json(inspect)
+
+    status = commands.add_parser("status", help="whether a job is running, and how far it has come")
+    status.add_argument("dataset", metavar="DIR")
+    _add_json(status)
 
     verify = commands.add_parser("verify", help="check every checksum and count")
     verify.add_argument("dataset", metavar="DIR")

@@ -2,19 +2,22 @@
 
 import inspect
 import json
+import sys
 import time
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from raydata.cli import annotate, dedup, export
-from raydata.cli.summary import escaped, lines
+from raydata.cli import annotate, dedup, export, status
+from raydata.cli.summary import escaped, failure_lines, lines
 from raydata.core import storage
+from raydata.core.errors import RaydataError
 from raydata.core.options import Run
 from raydata.store.census import census
 from raydata.store.change import complete_commit, restore_manifest
-from raydata.store.folder import MANIFEST, DatasetFolder
+from raydata.store.folder import JOB, MANIFEST, DatasetFolder
 from raydata.store.job import Manifest
+from raydata.store.status import live_status
 
 _SOURCES = {
     "images": "raydata.sources.images:ImageFolder",
@@ -34,6 +37,7 @@ def run(values: dict[str, Any], command: str) -> int:
         storage.check_bucket(folder.uri)
     checks: dict[str, Callable[..., int]] = {
         "inspect": _inspect,
+        "status": status.run,
         "verify": _verify,
         "report": _report,
         "annotate": annotate.run,
@@ -55,20 +59,31 @@ def _build(source_type: Callable[..., Any], values: dict[str, Any], command: str
         for name in inspect.signature(source_type).parameters
         if name in values
     }
+    as_json = values.pop("json")
     request = Request(source_type(*paths, **own), values, command=command)
+    if request.run.dry_run:
+        from raydata.cli import dry_run
+        from raydata.pipeline.dry_run.forecast import forecast
+
+        found = forecast(request, folder)
+        print(
+            json.dumps(found.to_json(), indent=1) if as_json else dry_run.lines(found, folder.uri)
+        )
+        return 0
     try:
         result = run_build(request, folder)
     except TooManyFailures:
         if not folder.exists(MANIFEST):
-            _print_summary(folder, *folder.so_far())
+            _print_summary(folder, *folder.so_far(), as_json=as_json)
         raise
-    _print_summary(folder, result.manifest, changed=str(result.counts or ""))
+    _print_summary(folder, result.manifest, as_json=as_json, changed=str(result.counts or ""))
     if result.built is None:
-        print("Already complete: nothing to do.")
+        ending = "Already complete: nothing to do."
     else:
         kept = len(result.manifest.shards) - result.built
         earlier = f"; {kept:,} of the shards were there already" if kept else ""
-        print(f"Done in {time.monotonic() - start:,.1f} s{earlier}.")
+        ending = f"Done in {time.monotonic() - start:,.1f} s{earlier}."
+    print(ending, file=sys.stderr if as_json else sys.stdout)
     check_result(result, request.run.max_failures)
     return 0
 
@@ -77,34 +92,54 @@ def _print_summary(
     folder: DatasetFolder,
     manifest: Manifest,
     complete: bool = True,
+    *,
+    as_json: bool,
     full: bool = False,
-    changed: str = "",
+    **news: str,
 ) -> None:
     counts = census(folder, manifest, complete)
-    text = lines(counts.summary(manifest, complete), folder.uri, counts, full, changed)
-    print(text, *_examples(folder, manifest), sep="\n")
-
-
-def _examples(folder: DatasetFolder, manifest: Manifest) -> list[str]:
-    """Return one failure for each reason, since its message often says what to do."""
-    found = folder.failure_examples(manifest, 1)
-    return [escaped(f"  {r}, such as {f['key']}: {f['message']}") for r, (f,) in found.items()][:12]
+    summary = counts.summary(manifest, complete)
+    if as_json:
+        print(json.dumps(summary, indent=1))
+    else:
+        examples = failure_lines(folder.failure_examples(manifest, 1))
+        print(lines(summary, folder.uri, counts, full, **news), *examples, sep="\n")
 
 
 def _inspect(folder: DatasetFolder, **values: Any) -> int:
-    manifest, complete = folder.so_far()
-    if values["json"]:
-        print(json.dumps(census(folder, manifest, complete).summary(manifest, complete), indent=1))
-    else:
-        _print_summary(folder, manifest, complete, full=True)
+    running = _running(folder, needs=JOB)
+    if running and values["json"]:
+        print(f"raydata: A job is {escaped(running)}.", file=sys.stderr)
+    news = running and f"still {running}"
+    _print_summary(folder, *folder.so_far(), as_json=values["json"], full=True, job=news)
     return 0
 
 
 def _report(folder: DatasetFolder, page: str, where: str | None = None) -> int:
     from raydata.report.page import write_report
 
-    print(escaped(write_report(folder, page, where)))
+    running = _running(folder, needs=MANIFEST)
+    notes = [f"a job that changes this dataset is still {running}"] * bool(running)
+    print(escaped(write_report(folder, page, where, notes)))
+    for note in notes:
+        print(f"raydata: Note that {escaped(note)}.", file=sys.stderr)
     return 0
+
+
+def _running(folder: DatasetFolder, needs: str) -> str:
+    """Describe the job that is writing to the folder, if any. Raise if it has not yet written the
+    file that a command `needs`."""
+    if not (found := live_status(folder)):
+        return ""
+    text, now = status.described(found).replace("stalled", "running, but stalled", 1), found.figures
+    if not (folder.exists(needs) or found.readable):
+        done = (
+            f", with {now.shards:,} of {now.planned_shards:,} shards" if now.planned_shards else ""
+        )
+        raise RaydataError(
+            f"The job that builds {folder.uri} is still {text}{done}; `raydata status` follows it."
+        )
+    return text
 
 
 def _verify(folder: DatasetFolder, repair: bool, **values: Any) -> int:

@@ -14,12 +14,11 @@ from raydata.columns.roles import ClassList
 from raydata.columns.tensor import Tensor
 from raydata.columns.value import Value
 from raydata.core.records import Row
-from raydata.media import boxes
+from raydata.media import boxes, overlay
 from raydata.media.geometry import Size, Warp
 
 BOXES, BOX_LABELS, BOX_CROWD, BOX_DIFFICULT = "boxes", "box_labels", "box_crowd", "box_difficult"
 BOX_IDS, BOX_AREAS, IMAGE_ID, TO_ORIGINAL = "box_ids", "box_areas", "image_id", "to_original"
-_LINE = 2  # pixels
 
 
 @dataclass(frozen=True)
@@ -120,10 +119,7 @@ class Boxes(Shapes, Tensor):
 
     def draw(self, picture: np.ndarray, entries: np.ndarray, colours: np.ndarray) -> None:
         for box, colour in zip(entries, colours, strict=True):
-            left, top = np.floor(box[:2]).astype(int)
-            right, bottom = np.ceil(box[2:]).astype(int)
-            area = picture[top:bottom, left:right]
-            area[:_LINE] = area[-_LINE:] = area[:, :_LINE] = area[:, -_LINE:] = colour
+            overlay.draw_box(picture, box, colour)
 
 
 BOX_TYPES: Columns = {

@@ -10,7 +10,7 @@ from raydata.columns.objects import Shapes
 from raydata.columns.opaque import Binary
 from raydata.core.errors import UsageError
 from raydata.core.limits import MAX_INSTANCE_BYTES
-from raydata.media import boxes
+from raydata.media import boxes, overlay
 from raydata.media.geometry import Size, Warp
 from raydata.media.instances import Runs
 
@@ -68,10 +68,6 @@ class Instances(Shapes, Binary):
         return f"(N, {size[1]}, {size[0]}), as its image is" if size else "(N, H, W)"
 
     def draw(self, picture: np.ndarray, entries: Runs, colours: np.ndarray) -> None:
-        """Tint each mask, and draw its outline."""
         for (left, top, patch), colour in zip(entries.patches(), colours, strict=True):
             area = picture[top : top + patch.shape[0], left : left + patch.shape[1]]
-            inside, framed = patch > 0, np.pad(patch, 1)
-            inner = framed[:-2, 1:-1] & framed[2:, 1:-1] & framed[1:-1, :-2] & framed[1:-1, 2:]
-            area[inside] = 0.65 * area[inside] + 0.35 * colour
-            area[inside & (inner == 0)] = colour
+            overlay.draw_instance(area, patch, colour)

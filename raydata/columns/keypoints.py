@@ -8,6 +8,7 @@ import numpy as np
 
 from raydata.columns.objects import Shapes
 from raydata.columns.tensor import Tensor
+from raydata.media import overlay
 from raydata.media.geometry import Size, Warp
 
 KEYPOINTS = "keypoints"
@@ -57,15 +58,5 @@ class Keypoints(Shapes, Tensor):
         return None if shape[1:] == self.shape[1:] else f"(N, {self.shape[1]}, 3)"
 
     def draw(self, picture: np.ndarray, entries: np.ndarray, colours: np.ndarray) -> None:
-        """Draw the skeleton in white, and a dot on each point."""
-        last = np.array(picture.shape[1::-1]) - 1
         for points, colour in zip(entries, colours, strict=True):
-            places, labelled = points[:, :2].clip(0, last).astype(int), points[:, 2] > 0
-            for one, other in self.skeleton:
-                if labelled[one] and labelled[other]:
-                    steps = np.abs(places[one] - places[other]).max() + 1
-                    x, y = np.linspace(places[one], places[other], steps).round().astype(int).T
-                    picture[y, x] = 255
-            for x, y in places[labelled]:
-                picture[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = 255
-                picture[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2] = colour
+            overlay.draw_keypoints(picture, points, colour, self.skeleton)

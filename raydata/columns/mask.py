@@ -1,6 +1,5 @@
 """A mask holds a class index for each pixel."""
 
-import colorsys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,10 +10,8 @@ from raydata.columns.base import Columns, Viewport, described
 from raydata.columns.picture import Encoding, Picture, ordinary
 from raydata.core.errors import UsageError
 from raydata.core.records import Row
-from raydata.media import image, mask
+from raydata.media import image, mask, overlay
 from raydata.media.geometry import Size
-
-_PALETTE = np.array([colorsys.hsv_to_rgb(n * 0.381966 % 1, 0.9, 255) for n in range(256)])
 
 
 @dataclass(frozen=True)
@@ -68,14 +65,7 @@ class Mask(Picture):
     def shown(
         self, stored: bytes, row: Row, viewport: Viewport, panels: list[np.ndarray]
     ) -> list[np.ndarray]:
-        """Tint the row's first picture with the mask, which stands alone if it does not fit
-        that."""
-        classes = self.decode(stored, row, viewport)
-        colours, marked = _PALETTE[classes.astype(np.uint8)], (classes > 0)[..., None]
-        if not panels or panels[0].shape != colours.shape:
-            return [*panels, (colours * marked).astype(np.uint8)]
-        tinted = (0.5 * panels[0] + 0.5 * colours).astype(np.uint8)
-        return [np.where(marked, tinted, panels[0]), *panels[1:]]
+        return overlay.with_mask(panels, self.decode(stored, row, viewport))
 
 
 def with_ignore(columns: Columns, options: Mapping[str, Any]) -> Columns:

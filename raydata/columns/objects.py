@@ -3,7 +3,6 @@
 They move together and lose an object together. A new kind of them is a subclass of `PerObject`.
 """
 
-import colorsys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,6 +13,7 @@ import pyarrow as pa
 from raydata.columns.base import Batching, Columns, ColumnType, Viewport
 from raydata.core.errors import BadInput, UsageError
 from raydata.core.records import Row
+from raydata.media import overlay
 from raydata.media.geometry import Size, Warp
 
 
@@ -76,9 +76,8 @@ class Shapes(PerObject):
             return panels
         entries = self.moved(self.entries(stored, size), size, warp)[0]
         labels = [*(row.get("box_labels") or ()), *[0] * len(entries)][: len(entries)]
-        colours = [colorsys.hsv_to_rgb(label * 0.381966 % 1, 0.9, 255) for label in labels]
         picture = panels[0].copy()
-        self.draw(picture, entries, np.array(colours, np.uint8))
+        self.draw(picture, entries, overlay.colours_of(np.array(labels)))
         return [picture, *panels[1:]]
 
     def draw(self, picture: np.ndarray, entries: Any, colours: np.ndarray) -> None:

@@ -163,6 +163,7 @@ class Run(Options):
     overwrite: bool = option(False, "replace a raydata dataset at --out")
     append: bool = option(False, "add new inputs to a finished dataset")
     update: bool = option(False, "follow the sources: add, rebuild and remove what has changed")
+    dry_run: bool = option(False, "write nothing: show the layout, and estimate from a sample")
     drop_lost: bool = option(False, "turn rows that cannot be rebuilt into failures, and go on")
     decode_timeout: float | None = option(
         None,

@@ -39,16 +39,25 @@ def available() -> bool:
     return _native is not None and os.environ.get("RAYDATA_KERNEL") != "0"
 
 
+def described() -> str:
+    """Say which kernel is in use, or why none is."""
+    if available():
+        return f"kernel {VERSION} ({_native.select(False)})"
+    return f"no kernel: it {_why_missing()}"
+
+
+def _why_missing() -> str:
+    if _native is None:
+        return "is not built. Install a C compiler and Python's headers, then reinstall raydata"
+    return "is switched off by RAYDATA_KERNEL=0"
+
+
 @functools.cache
 def warn_if_missing() -> None:
     """Log that the kernel is not available, once in this process."""
-    if available():
-        return
-    if _native is None:
-        why = "is not built. Install a C compiler and Python's headers, then reinstall raydata"
-    else:
-        why = "is switched off by RAYDATA_KERNEL=0"
-    logging.getLogger("raydata").warning("JPEG files will be slower: the native kernel %s.", why)
+    if not available():
+        text = "JPEG files will be slower: the native kernel %s."
+        logging.getLogger("raydata").warning(text, _why_missing())
 
 
 class Header(NamedTuple):

@@ -10,6 +10,7 @@ from raydata.core import storage
 from raydata.core.api import implemented_by
 from raydata.decoders.decoder import Transform
 from raydata.pipeline.driver import check_result, run_build
+from raydata.pipeline.dry_run.forecast import forecast
 from raydata.pipeline.request import Request
 from raydata.sources.listing import Source
 from raydata.stages.stage import Stage
@@ -20,7 +21,10 @@ from raydata.store.folder import DatasetFolder
 def _build(source: Source, out: storage.PathLike, **options: Any) -> dict[str, Any]:
     own = {name: options.pop(name) for name in ("transform", "version", "columns", "stages")}
     request = Request(source, options, **own)
-    result = run_build(request, folder := DatasetFolder.at(out))
+    folder = DatasetFolder.at(out)
+    if request.run.dry_run:
+        return forecast(request, folder).to_json()
+    result = run_build(request, folder)
     check_result(result, request.run.max_failures)
     if counts := result.counts:
         level = logging.WARNING if counts.removed else logging.INFO
@@ -54,6 +58,7 @@ def build(
     overwrite: bool | None = None,
     append: bool | None = None,
     update: bool | None = None,
+    dry_run: bool | None = None,
     drop_lost: bool | None = None,
     decode_timeout: float | None = None,
     address: str | None = None,
@@ -119,5 +124,9 @@ def build(
     The other arguments are the options of the matching command, with underscores. None takes
     the command's default, which `raydata images --help` and the like show.
 
-    Returns what `raydata inspect --json` prints. Raises RaydataError if too many inputs failed.
+    Returns:
+        What `raydata inspect --json` prints, or with `dry_run` what `--dry-run --json` does.
+
+    Raises:
+        RaydataError: Too many inputs failed, or the request does not fit the dataset at `out`.
     """

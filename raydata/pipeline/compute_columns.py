@@ -19,8 +19,8 @@ from raydata.core import storage
 from raydata.core.fingerprint import fingerprint
 from raydata.core.ledger import Ledger
 from raydata.core.options import Run
-from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.scheduling import running
+from raydata.pipeline.tracker import Tracker
 from raydata.pipeline.workers.entries import ShardEntry
 from raydata.pipeline.workers.runner import MANY_SHARDS, Progress, Runner, ShardWork
 from raydata.pipeline.workers.stage_runner import UNWANTED, StageRunner
@@ -126,7 +126,7 @@ class ColumnRunner:
         yield from (Progress(number, done) for done in ticks)
         receipt = work.receipt(number)
         assert receipt
-        yield Progress(number, receipt.rows, receipt.failures, receipt)
+        yield _finished(receipt)
 
     def _compute(self, number: int) -> Iterator[int]:
         """Write a shard's files and then its note, yielding how far the work has come."""
@@ -178,6 +178,12 @@ class ColumnRunner:
             check_shard(inputs.folder, shard)
         for position, row in zip(due.tolist(), rows, strict=True):
             yield ShardEntry(position, row[KEY], shard.file, row | reader.read_all([row], blobs)[0])
+
+
+def _finished(note: Receipt) -> Progress:
+    """Return a shard's last report, which counts the rows and bytes that the stage gave."""
+    own = replace(note, rows=note.written, bytes=sum(f.bytes for f in note.annotations.values()))
+    return Progress(note.number, note.rows, note.failures, own)
 
 
 def _wanted(
@@ -232,16 +238,12 @@ def compute_columns(
     computed = Computed(resumed=sum(receipt.written for receipt in done.values()))
     if missing := [number for number in shards if number not in done]:
         total = sum(manifest.shards[number].rows for number in shards)
-        latest = {number: receipt.rows for number, receipt in done.items()}
-        with (
-            ProgressBar(total, sum(latest.values()), "rows") as bar,
-            running(work, missing, run) as reports,
-        ):
-            for now in reports:
-                bar.update(now.done - latest.get(now.shard, 0))
-                latest[now.shard] = now.done
-                if now.receipt:
-                    done[now.shard] = now.receipt
+        earlier = [_finished(receipt) for receipt in done.values()]
+        tracker = Tracker(work.folder, len(shards), total, earlier, "rows")
+        with running(work, missing, run) as reports, tracker:
+            for progress in reports:
+                tracker.update(progress)
+        done = tracker.receipts
     for note in storage.in_parallel(work.folder.read_json, map(work.note, shards)):
         computed.rows += note["written"]
         computed.unwanted += note["unwanted"]

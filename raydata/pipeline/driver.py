@@ -62,6 +62,13 @@ def run_build(request: Request, folder: DatasetFolder) -> Result:
         return _finish_first_build(request, held, job)
 
 
+def preview(request: Request, folder: DatasetFolder) -> tuple[State, Edit | None]:
+    """Decide as `run_build` does, and refuse what it would, but change nothing."""
+    _check_output(request, folder)
+    state = _state(folder, request.run.overwrite)
+    return state, _edit(request, folder, state)
+
+
 def check_result(result: Result, allowed: float | None) -> None:
     """Raise if the dataset has too many failures, also when this run had nothing to do."""
     if allowed is None:

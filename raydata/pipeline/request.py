@@ -149,7 +149,7 @@ class Request:
             listing_version=self.source.listing_version,
             interpretation=listing.interpretation,
             ledger=listing.ledger,
-        )
+        ).signed()
 
     def _columns(self, decoder: Decoder) -> Columns:
         references = labelled(self.listing.no_references(), []).schema

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import uuid
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 
 from raydata.core import storage
@@ -12,8 +11,8 @@ from raydata.core.options import Pixels, Run
 from raydata.decoders.decoder import Decoder
 from raydata.media import kernel
 from raydata.pipeline import shard_sizes
-from raydata.pipeline.progress_bar import ProgressBar
 from raydata.pipeline.ray import cluster
+from raydata.pipeline.tracker import Tracker
 from raydata.pipeline.workers import local
 from raydata.pipeline.workers.reuse import PreviousDataset
 from raydata.pipeline.workers.runner import BuildWork, Progress, ShardWork
@@ -42,32 +41,32 @@ def build_shards(
     previous: PreviousDataset | None = None,
 ) -> Manifest:
     """Build the shards that have no receipt, and return the manifest, which is not yet written."""
-    done = {receipt.number: receipt for receipt in receipts}
-    missing = [number for number in range(job.shard_count) if number not in done]
-    latest = {number: Progress.published(receipt) for number, receipt in done.items()}
-    failures = Counter(Manifest(job, receipts).counts()["failures"])
-    check_bound(failures, job.inputs, run.max_failures)
-    if missing:
-        decoder, stages = worker(job)
-        missing = shard_sizes.longest_first(folder, job, decoder, missing)
-        if Pixels in decoder.option_groups:
-            kernel.warn_if_missing()
-        timeout = run.decode_timeout or decoder.hung_after
-        work = BuildWork(folder, job, decoder, stages, timeout, uuid.uuid4().hex, previous)
-        start = sum(progress.done for progress in latest.values())
-        with (
-            ProgressBar(job.inputs, start) as bar,
-            running(work, missing, run) as reports,
-        ):
-            for now in reports:
-                before, latest[now.shard] = latest.get(now.shard, Progress(now.shard, 0)), now
-                failures += Counter(now.failures)
-                failures -= Counter(before.failures)
-                bar.advance(now.done - before.done, failures.total())
-                if now.receipt:
-                    done[now.shard] = now.receipt
-                check_bound(failures, job.inputs, run.max_failures)
-    return Manifest(job, [done[number] for number in sorted(done)])
+    tracker = Tracker(folder, job.shard_count, job.inputs, map(Progress.published, receipts))
+    check_bound(tracker.failures, job.inputs, run.max_failures)
+    if missing := [number for number in range(job.shard_count) if number not in tracker.receipts]:
+        if (signed := job.signed(has_shards=bool(receipts))) is not job:
+            folder.begin(job := signed)
+        work = build_work(folder, job, worker, run, previous)
+        missing = shard_sizes.longest_first(folder, job, work.decoder, missing)
+        with running(work, missing, run) as reports, tracker:
+            for progress in reports:
+                tracker.update(progress)
+                check_bound(tracker.failures, job.inputs, run.max_failures)
+    return Manifest(job, [receipt for _, receipt in sorted(tracker.receipts.items())])
+
+
+def build_work(
+    folder: DatasetFolder,
+    job: Job,
+    worker: Worker,
+    run: Run,
+    previous: PreviousDataset | None = None,
+) -> BuildWork:
+    decoder, stages = worker(job)
+    if Pixels in decoder.option_groups:
+        kernel.warn_if_missing()
+    timeout = run.decode_timeout or decoder.hung_after
+    return BuildWork(folder, job, decoder, stages, timeout, uuid.uuid4().hex, previous)
 
 
 def check_bound(failures: Mapping[str, int], inputs: int, allowed: float | None) -> None:

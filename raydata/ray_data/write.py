@@ -19,6 +19,8 @@ from raydata.core import storage
 from raydata.core.api import public
 from raydata.core.errors import RaydataError, UsageError
 from raydata.pipeline.ray import cluster
+from raydata.pipeline.tracker import Tracker
+from raydata.pipeline.workers.runner import Progress
 from raydata.ray_data.blocks import USUAL_VALUES, Origin
 from raydata.ray_data.type_merging import merged
 from raydata.ray_data.write_shard import Piece, Target, WrittenShard, retype_shard, write_shard
@@ -89,7 +91,11 @@ def write(
 
 
 def _written(dataset: ray.data.Dataset, target: Target) -> Manifest:
-    with _Tasks() as tasks, contextlib.closing(_blocks(dataset)) as blocks:
+    with (
+        Tracker(target.folder, None, None, unit="rows") as tracker,
+        _Tasks(tracker) as tasks,
+        contextlib.closing(_blocks(dataset)) as blocks,
+    ):
         for number, pieces in enumerate(_cut(blocks, target.layout.shard_size)):
             tasks.start(sum(piece.bytes for piece in pieces), write_shard, target, number, pieces)
         if not (shards := tasks.results()):
@@ -110,7 +116,7 @@ def _written(dataset: ray.data.Dataset, target: Target) -> Manifest:
         shard_count=len(receipts),
         ledger=target.origin.ledger,
     )
-    return Manifest(job, receipts)
+    return Manifest(job.signed(), receipts)
 
 
 def _blocks(dataset: ray.data.Dataset) -> Generator[Piece, None, None]:
@@ -153,7 +159,8 @@ def _cut(blocks: Iterable[Piece], shard_size: int | None) -> Iterator[list[Piece
 class _Tasks(contextlib.AbstractContextManager["_Tasks"]):
     """As many tasks run as the cluster has CPUs, while the blocks that they hold stay bounded."""
 
-    def __init__(self) -> None:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
         self._running: dict[ray.ObjectRef, int] = {}  # with the bytes that each holds
         self._done: list[WrittenShard] = []
         # With CPUs of their own, these tasks would wait until an actor pool let go of them.
@@ -161,7 +168,9 @@ class _Tasks(contextlib.AbstractContextManager["_Tasks"]):
         self._remote = {task: remote(task) for task in (write_shard, retype_shard)}
 
     def start(self, size: int, task: Any, *arguments: Any) -> None:
-        while self._running and not self._has_room(size):
+        while self._running and (
+            not self._has_room(size) or ray.wait(list(self._running), timeout=0)[0]
+        ):
             self._wait()
         self._running[self._remote[task].remote(*arguments)] = size
 
@@ -174,7 +183,8 @@ class _Tasks(contextlib.AbstractContextManager["_Tasks"]):
     def _wait(self) -> None:
         (task,), _ = ray.wait(list(self._running))
         del self._running[task]
-        self._done.append(ray.get(task))
+        self._done.append(shard := ray.get(task))
+        self._tracker.update(Progress.published(shard.receipt))
 
     def results(self) -> list[WrittenShard]:
         """Wait for the tasks since the last call, and return their shards in order."""

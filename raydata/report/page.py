@@ -1,7 +1,7 @@
 """This module gathers a dataset's facts and pictures, and fills the template."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import jinja2
 import pyarrow as pa
@@ -89,7 +89,12 @@ def _cards(
     return cards
 
 
-def write_report(folder: DatasetFolder, out: storage.PathLike, where: str | None = None) -> str:
+def write_report(
+    folder: DatasetFolder,
+    out: storage.PathLike,
+    where: str | None = None,
+    notes: Sequence[str] = (),
+) -> str:
     target = storage.locate(out)
     if not target.lower().endswith((".html", ".htm")):
         raise UsageError(f"The report is one HTML page: name an .html file, not {target}.")
@@ -105,6 +110,7 @@ def write_report(folder: DatasetFolder, out: storage.PathLike, where: str | None
     page = templates.get_template("page.html").render(
         name=storage.printable(folder.uri.rpartition("/")[2]),
         summary=census(folder, manifest).summary(manifest),
+        notes=list(notes),
         matches=matches,
         survey=survey,
         classes=survey.classes.rows(list(survey.splits.largest().values())),

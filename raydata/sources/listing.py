@@ -255,6 +255,7 @@ class StreamedListing(Listing):
     layout: Layout
     read: Callable[[list[str], int], Iterable[pa.Table]]  # from paths and a first position
     keys_are_positions: bool = False
+    skip: int = 0  # the first references, which a trial has built already
 
     @property
     def schema(self) -> pa.Schema:
@@ -264,9 +265,10 @@ class StreamedListing(Listing):
         tables = self.read([path for path, *_ in self.tables], start)
         if self.layout.shuffle is not None:
             tables = shuffled(tables, self.layout.shuffle, NAME)
-        left = self.layout.limit
+        left, skip = self.layout.limit, self.skip
         for table in tables:
-            yield table.slice(0, left)
+            yield table.slice(0, left).slice(min(skip, len(table)))
+            skip = max(0, skip - len(table))
             if left is not None and (left := left - len(table)) <= 0:
                 return
 

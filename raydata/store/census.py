@@ -1,10 +1,11 @@
 """A census counts the rows of each class and split in the index, and says what looks wrong."""
 
 import contextlib
+import functools
 import logging
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +51,14 @@ class Census:
         bands = {"bands": self.bands.to_json()} if self.bands else {}
         return summary(manifest, complete, self.ledger) | bands
 
+    def reviewed(self, manifest: Manifest) -> "Census":
+        """Add the manifest's ledger, and what looks wrong in the counts."""
+        self.ledger.extend(manifest.ledger())
+        for kind, text in self._doubts():
+            self.ledger.add(kind, text)
+        self.ledger.extend(_passed_over(manifest.built))
+        return self
+
     def warnings(self) -> list[str]:
         return list(map(str, self.ledger))
 
@@ -91,15 +100,11 @@ def census(folder: DatasetFolder, manifest: Manifest, complete: bool = True) -> 
     found = Census()
     if complete:
         with contextlib.suppress(DamagedError):  # which is for `verify` to explain
-            found = _counted(folder, manifest)
+            found = counted(manifest.job, functools.partial(scan, folder, manifest))
             found.ledger.extend(suspected_placeholders(folder, manifest))
             found.bands = band_statistics(folder, manifest)
             found.ledger.extend(found.bands.doubts() if found.bands else ())
-    found.ledger.extend(manifest.ledger())
-    for kind, text in found._doubts():
-        found.ledger.add(kind, text)
-    found.ledger.extend(_passed_over(manifest.built))
-    return found
+    return found.reviewed(manifest)
 
 
 def _passed_over(job: Job) -> Iterator[Entry]:
@@ -123,8 +128,8 @@ def logged_summary(folder: DatasetFolder, manifest: Manifest, log: bool = True) 
     return found.summary(manifest)
 
 
-def _counted(folder: DatasetFolder, manifest: Manifest) -> Census:
-    job = manifest.job
+def counted(job: Job, scanned: Callable[..., Iterable[Any]]) -> Census:
+    """Count classes and splits. `scanned(names, f)` yields `f` of each table of those columns."""
     label = first_of(job.columns, ClassList, Label)
     if (
         label
@@ -147,7 +152,7 @@ def _counted(folder: DatasetFolder, manifest: Manifest) -> Census:
             labels, splits = labels.flatten(), splits.take(labels.value_parent_indices())
         return unlabelled, sizes, Counter(zip(labels.to_pylist(), splits.to_pylist(), strict=True))
 
-    for unlabelled, sizes, pairs in scan(folder, manifest, names, count) if names else ():
+    for unlabelled, sizes, pairs in scanned(names, count) if names else ():
         found.unlabelled += unlabelled
         found.splits.update(sizes)
         for (index, name), examples in pairs.items():

@@ -5,7 +5,7 @@ import contextlib
 import io
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -84,6 +84,11 @@ class DatasetFolder(storage.Folder):
     def at(cls, path: storage.PathLike) -> "DatasetFolder":
         return cls(storage.locate(path))
 
+    @property
+    def dataset(self) -> "DatasetFolder":
+        """This is the dataset's own folder, where this one is that of a change to it."""
+        return replace(self, uri=self.uri.partition(f"/{CHANGES}/")[0])
+
     def check_ours(self) -> None:
         """Refuse to build in a place that holds someone else's files."""
         if self.remote:
@@ -151,7 +156,8 @@ class DatasetFolder(storage.Folder):
             how = f"`{job.command}`" if job.command else "the program that began it"
             raise RaydataError(
                 f"{self.uri} is unfinished, with {len(manifest.shards)} of {job.shard_count} "
-                f"shards: run {how} again to finish it."
+                f"shards: run {how} again to finish it, unless `raydata status` says that it is "
+                "still running."
             )
         return manifest
 
@@ -247,4 +253,6 @@ def summary(
         "ledger": ledger.to_json(),
         "warnings": list(map(str, ledger)),
         "options": job.options,
+        "built_by": job.built_by,
+        "kernel": job.kernel,
     }

@@ -15,6 +15,7 @@ from raydata.columns import TEXT_EMBEDDING, Caption, Columns, ColumnType, first_
 from raydata.columns.mask import with_ignore
 from raydata.columns.registry import columns_from_json, columns_to_json
 from raydata.core.ledger import Entry, Ledger
+from raydata.core.version import versions
 from raydata.store.formats.base import ShardSpec
 from raydata.store.migrations import version_1_columns
 
@@ -60,6 +61,8 @@ class Job:
     interpretation: dict[str, str] = field(default_factory=dict)  # the origin of labels and splits
     warnings: list[str] = field(default_factory=list)  # what 76313e1 had in place of a ledger
     ledger: Ledger = field(default_factory=Ledger)  # what the listing left out or assumed
+    # The versions of raydata and its libraries, for each set of them that wrote shards.
+    built_by: list[dict[str, str]] = field(default_factory=list, compare=False)
 
     @cached_property
     def spec(self) -> ShardSpec:
@@ -77,11 +80,21 @@ class Job:
     def arrow_types(self) -> dict[str, str]:
         return {name: str(kind.arrow_type) for name, kind in self.columns.items()}
 
+    def signed(self, has_shards: bool = False) -> "Job":
+        """Return the job with this raydata among its builders. An empty set of versions stands
+        for a raydata that recorded none."""
+        before = self.built_by or [{}] * has_shards
+        if versions() in before:
+            return self
+        return dataclasses.replace(self, built_by=[*before, versions()])
+
     def to_json(self) -> dict[str, Any]:
         values = {_STORED_AS.get(f.name, f.name): getattr(self, f.name) for f in fields(self)}
         # A change is named by a hash of this, so a released job must give the same text.
         if ledger := values.pop("ledger"):
             values["ledger"] = ledger.to_json()
+        if not self.built_by:
+            del values["built_by"]
         return {
             "format_version": FORMAT_VERSION,
             "format": self.spec.format,

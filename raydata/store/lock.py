@@ -19,6 +19,8 @@ from raydata.store.folder import LOCK, META, TEMP, DatasetFolder
 
 _BEAT_SECONDS = 2.0
 _DEAD_AFTER_SECONDS = 10.0
+_CLOCKS_AGREE_SECONDS = 900  # S3 refuses a machine whose clock is further off
+_PROBE_SECONDS = 0.05  # `is_held` has a file lock for less than this
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # some network file systems
 _held: set[int] = set()  # the descriptors of this process's file locks
 _no_fork = threading.RLock()
@@ -58,6 +60,24 @@ def check_lock(folder: DatasetFolder) -> None:
     """Raise if this run had locked the folder, and another has taken it over."""
     if isinstance(folder, LockedFolder):
         folder.check()
+
+
+def is_held(folder: DatasetFolder) -> bool:
+    """Say whether a live run holds the folder. This writes nothing, and may watch for seconds."""
+    if not folder.remote:
+        try:
+            with open(folder.path(LOCK), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError as error:
+            if error.errno not in _NO_FLOCK:
+                raise
+    written = storage.info(folder.path(LOCK)).mtime_ns
+    is_recent = written is not None and time.time() - written / 1e9 < _CLOCKS_AGREE_SECONDS
+    return is_recent and _Lease(folder).is_renewed()
 
 
 @contextlib.contextmanager
@@ -148,7 +168,11 @@ def _file_lock(folder: DatasetFolder) -> Iterator[Callable[[], None]]:
 def _flock(folder: DatasetFolder, descriptor: int) -> bool:
     """Take the lock, or return False if this file system has no locks."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(_PROBE_SECONDS)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(os.fstat(descriptor), os.stat(folder.path(LOCK))):
             return True
     except (BlockingIOError, FileNotFoundError):
@@ -181,7 +205,8 @@ class _Lease:
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
     def acquire(self) -> None:
-        self._wait_until_free()
+        if self.is_renewed():
+            raise _busy(self._folder)
         self._write()
         time.sleep(_BEAT_SECONDS / 2)  # of two runs that start together, the later write wins
         if not self._is_mine():
@@ -204,9 +229,9 @@ class _Lease:
         if self._is_mine():
             self._folder.delete(LOCK)
 
-    def _wait_until_free(self) -> None:
-        """The holder is dead if it is silent while the store answers, so an outage or a slow
-        answer starts the watch again."""
+    def is_renewed(self) -> bool:
+        """Watch for a live holder. One is dead if it is silent while the store answers, so an
+        outage or a slow answer starts the watch again."""
         seen = self._read()
         silent_since = time.monotonic()
         while seen is not None and time.monotonic() - silent_since < _DEAD_AFTER_SECONDS:
@@ -218,10 +243,11 @@ class _Lease:
             except OutageError:
                 now, disturbed = self._read(), True
             if now is not None and now != seen:
-                raise _busy(self._folder)
+                return True
             if disturbed or time.monotonic() - asked > _DEAD_AFTER_SECONDS / 2:
                 silent_since = time.monotonic()
             seen = now
+        return False
 
     def _beat(self) -> None:
         """Renew the lease with no back-off, so that it beats as soon as the store is back."""

@@ -54,7 +54,7 @@ def actors(*roots, kind="MapWorker"):
 
 
 class Cluster:
-    def __init__(self, head_cpus=0, dashboard=False):
+    def __init__(self, head_cpus=0, dashboard=False, more=()):
         # Ray's socket paths must be short, which pytest's folders are not.
         self.home = Path(tempfile.mkdtemp(prefix="ray"))
         # With this file present, the dashboard does not ask metadata addresses where it runs.
@@ -64,7 +64,7 @@ class Cluster:
         self.nodes = []
         flags = [f"--port={port}", f"--temp-dir={self.home}", f"--dashboard-port={dashboard_port}"]
         self._start(
-            head_cpus, ["--head", "--no-monitor", f"--include-dashboard={dashboard}", *flags]
+            head_cpus, ["--head", "--no-monitor", f"--include-dashboard={dashboard}", *flags, *more]
         )
         wait_for(lambda: self._listens(dashboard_port if dashboard else port))
 

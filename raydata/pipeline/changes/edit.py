@@ -41,6 +41,12 @@ class Edit:
     removed: int = 0
     is_news: bool = True  # it is not, if it only brings the ledger up to date
 
+    def counts(self, prepared: Job) -> Counts | None:
+        if not self.previous or self.rebuilt is None:
+            return None
+        added = prepared.inputs - self.previous.job.inputs + self.removed
+        return Counts(added, self.rebuilt, self.removed)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -69,11 +75,7 @@ def apply_edit(dataset: DatasetFolder, edit: Edit, worker: Worker, run: Run) -> 
     change.commit(manifest)
     if not edit.is_news:
         return Result(manifest, None)
-    counts = None
-    if edit.previous and edit.rebuilt is not None:
-        added = job.inputs - edit.previous.job.inputs + edit.removed
-        counts = Counts(added, edit.rebuilt, edit.removed)
-    return Result(manifest, job.shard_count - len(receipts), counts)
+    return Result(manifest, job.shard_count - len(receipts), edit.counts(job))
 
 
 def resumable_receipts(

@@ -20,7 +20,7 @@ from raydata.core.ledger import Ledger, escaped
 from raydata.pipeline.changes import difference, retry, safeguards
 from raydata.pipeline.changes.difference import Difference
 from raydata.pipeline.changes.edit import Edit
-from raydata.pipeline.changes.recipe import ADVICE, check_recipe
+from raydata.pipeline.changes.recipe import ADVICE, check_recipe, lifts_limit
 from raydata.pipeline.request import Request
 from raydata.pipeline.workers.reuse import RETRIED_ON_UPDATE, PreviousDataset
 from raydata.sources.folders import FolderSource
@@ -51,8 +51,14 @@ def plan_edit(
     new, run = request.new_job, request.run
     same_types = old.job.columns == new.columns or new.listing_version == 1  # it had fewer types
     same_columns = same_types and old.job.schema == new.schema
+    continues = _continues_trial(request, old.job)
+    options = new.options if run.update else old.job.options
+    if lifts_limit(request, old.job) and not found.first_removed:
+        options = options | {"limit": request.layout.limit}
     if not run.update:
-        _check_allowed(found, same_columns, run.append, folder.uri)
+        # A streamed trial holds only a part of its tables, so none of them can be left behind.
+        append = run.append and not (continues and isinstance(request.listing, StreamedListing))
+        _check_allowed(found, same_columns, append, continues, folder.uri)
         if not finished and found.first_moved and not found.plans:
             raise UsageError(
                 f"A source has moved to {found.first_moved}; {opt('update')} follows it."
@@ -65,7 +71,7 @@ def plan_edit(
     retried = {s.number for s in old.shards if retrying and retry.has_transient(s)}
     job = dataclasses.replace(
         old.job,
-        options=new.options if run.update else old.job.options,
+        options=options,
         columns=_merged(old.job.columns, new.columns) if same_columns else new.columns,
         classes=_classes(request, old.job),
         sources=new.sources if run.update else list(dict.fromkeys(old.job.sources + new.sources)),
@@ -76,7 +82,7 @@ def plan_edit(
         **_left_out(old.job, new, found, run.update),
     )
     is_news = bool(found.added or found.plans or stale or retried or job.tables != old.job.tables)
-    changing = run.update or run.append
+    changing = run.update or run.append or continues
     if not (is_news or (changing and finished and job.ledger != old.job.ledger)):
         for entry in new.ledger:
             if entry.kind == "earlier_reading":  # the stored ledger may be from before the fix
@@ -108,7 +114,10 @@ def plan_edit(
         edited = request.plan_labelled(change, edited, again)
         storage.in_parallel(functools.partial(retry.forget_transient, folder, change), moving)
         if found.added:
+            size = edited.shard_size  # a trial's shards are too small for the whole job
+            edited = dataclasses.replace(edited, shard_size=0 if continues else size)
             edited = request.plan_more(change, edited, _new_inputs(found.added, folder, job))
+            edited = dataclasses.replace(edited, shard_size=max(size, edited.shard_size))
         return edited
 
     previous = PreviousDataset.of(
@@ -126,6 +135,11 @@ def plan_edit(
         removed=removed,
         is_news=is_news,
     )
+
+
+def _continues_trial(request: Request, job: Job) -> bool:
+    """Say whether a limit cut the dataset short, and the request asks for more."""
+    return lifts_limit(request, job) and job.inputs == job.options["limit"]
 
 
 def _merged(old: Columns, new: Columns) -> Columns:
@@ -184,14 +198,21 @@ def _difference(request: Request, folder: DatasetFolder, job: Job) -> Difference
     if isinstance(listing, StreamedListing):
         tables = difference.compare_tables(listing, job)
         same = not (tables.first_changed or tables.first_moved or tables.first_removed)
-        if not update or (same and job.options["limit"] == request.layout.limit):
+        if _continues_trial(request, job):
+            if listing.tables == job.tables:
+                return Difference(added=dataclasses.replace(listing, skip=job.inputs))
+            if not update and (tables.first_changed or tables.first_removed):
+                return tables
+        elif not update or (same and job.options["limit"] == request.layout.limit):
             return tables
     found = difference.compare_inputs(listing, folder, job, _classes(request, job), remove=update)
     unnamed = tables.unnamed or found.unnamed
     return dataclasses.replace(found, unnamed=unnamed, gone_tables=tables.gone_tables)
 
 
-def _check_allowed(found: Difference, same_columns: bool, append: bool, uri: str) -> None:
+def _check_allowed(
+    found: Difference, same_columns: bool, append: bool, continues: bool, uri: str
+) -> None:
     differs, offer = (
         f"The inputs differ from those of {uri}",
         f"{opt('update')} rebuilds what is affected",
@@ -208,7 +229,7 @@ def _check_allowed(found: Difference, same_columns: bool, append: bool, uri: str
     if not same_columns:
         cause = f"{found.first_added} is new, and " if found.first_added else ""
         raise UsageError(f"{differs}: {cause}their columns are not the same; {offer}, or {ADVICE}")
-    if found.added and not append:
+    if found.added and not (append or continues):
         raise UsageError(
             f"{differs}: {found.first_added} is new; {opt('append')} or {opt('update')} adds it, "
             f"or {ADVICE}"
@@ -216,7 +237,7 @@ def _check_allowed(found: Difference, same_columns: bool, append: bool, uri: str
 
 
 def _tables(request: Request, old: Job, found: Difference) -> list[list[Any]]:
-    if request.run.update:
+    if request.run.update or _continues_trial(request, old):
         return request.listing.tables
     return old.tables + (found.added.tables if found.added else [])
 
@@ -241,7 +262,7 @@ def _new_inputs(added: Listing, folder: DatasetFolder, job: Job) -> Iterator[pa.
     keys = (table["key"] for table in plan.files(folder, job, ["key", plan.SHARD]))
     if not isinstance(added, StreamedListing):  # `compare_inputs` has seen to them
         yield from (_with_known_videos(table, folder, job) for table in added.references())
-    elif added.keys_are_positions:
+    elif added.keys_are_positions and not added.skip:
         yield from added.references(max(map(difference.next_position, keys), default=0))
     else:
         taken = pa.chunked_array([chunk for each in keys for chunk in each.chunks], pa.string())

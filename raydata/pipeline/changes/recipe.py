@@ -23,7 +23,7 @@ def check_recipe(request: Request, old: Job, uri: str) -> None:
     if request.transform and was.get("transform") == _version_1_identity(request.transform):
         was["transform"] = now["transform"]
     # Where inputs are compared one by one, that covers the limit.
-    if isinstance(request.listing, FileListing) or request.run.update:
+    if isinstance(request.listing, FileListing) or request.run.update or lifts_limit(request, old):
         was["limit"] = now["limit"]
     defaults = _defaults(request)
     for name in now | was:
@@ -39,6 +39,15 @@ def check_recipe(request: Request, old: Job, uri: str) -> None:
         raise UsageError(f"{differs}; {ADVICE}")
     if request.source.fixes_classes and old.classes != new.classes[: len(old.classes)]:
         raise UsageError(f"{uri} was built with another label map; {ADVICE}")
+
+
+def lifts_limit(request: Request, old: Job) -> bool:
+    """Say whether the dataset is a trial, which the request continues with a higher limit or none.
+    One that --append has taken past its limit is no longer the start of its sources."""
+    was, now = old.options.get("limit"), request.layout.limit
+    if any(entry.kind == "originals_left_out" for entry in old.ledger):
+        return False  # its marks of duplicates hold only for the rows that it took
+    return was is not None and old.inputs <= was and (now is None or now > was)
 
 
 def _defaults(request: Request) -> dict[str, Any]:

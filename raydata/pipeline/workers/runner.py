@@ -33,7 +33,7 @@ from raydata.pipeline.workers.stage_runner import StageRunner
 from raydata.sources.listing import as_records
 from raydata.stages.stage import Stage
 from raydata.store import plan
-from raydata.store.folder import META, TEMP, DatasetFolder, part
+from raydata.store.folder import TEMP, DatasetFolder, part
 from raydata.store.job import Job, Receipt
 from raydata.store.shard import ShardDraft
 
@@ -89,7 +89,7 @@ class ShardWork(ABC):
             if self.folder.exists(self.marker()):
                 return
         raise RaydataError(
-            f"The node {socket.gethostname()} cannot see {self._dataset}: "
+            f"The node {socket.gethostname()} cannot see {self.folder.dataset.uri}: "
             "on a cluster, use s3://, gs:// or a folder that every node mounts."
         )
 
@@ -105,10 +105,6 @@ class ShardWork(ABC):
             self.folder.write_json(self.marker(number, step), deaths + 1)
         return deaths
 
-    @property
-    def _dataset(self) -> str:
-        return self.folder.uri.partition(f"/{META}/")[0]
-
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Turn an error of the output's storage into an outage, which is no input's fault."""
@@ -118,7 +114,7 @@ class ShardWork(ABC):
             raise self.outage(error) from error
 
     def outage(self, error: OSError) -> OutageError:
-        return OutageError(f"Cannot write to {self._dataset} ({one_line(error)}).")
+        return OutageError(f"Cannot write to {self.folder.dataset.uri} ({one_line(error)}).")
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from raydata.columns.value import Json
 from raydata.core.errors import BadInput
 from raydata.core.options import Pixels
 from raydata.core.records import Row
-from raydata.media import geometry
+from raydata.media import geometry, overlay
 from raydata.media.encode import encode
 from raydata.store.reader import SHARD, BlobReader
 from raydata.store.shard import blob_columns
@@ -71,8 +71,7 @@ class RowPreviewer:
             return None
         if not panels:
             return None
-        height = max(map(len, panels))
-        picture = np.hstack([np.pad(p, ((0, height - len(p)), (0, 0), (0, 0))) for p in panels])
+        picture = overlay.side_by_side(panels)
         return "data:image/jpeg;base64," + base64.b64encode(encode(picture, "jpeg", 85)).decode()
 
 

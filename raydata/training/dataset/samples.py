@@ -21,6 +21,7 @@ from raydata.core.records import Row
 from raydata.store.reader import SHARD, SPANS, BlobReader
 from raydata.training.augment.view import View
 from raydata.training.dataset.captions import ELSEWHERE
+from raydata.training.dataset.read_time import reading
 from raydata.training.dataset.selection import DATASET, Selection
 from raydata.training.dataset.small_values import SmallValues
 from raydata.training.epoch.batch_request import BatchRequest, Route
@@ -132,7 +133,9 @@ class SampleReader:
             names = [name for name in reader.spec.blobs if name in self.columns]
             by_range = reader.folder.remote and not reader.cached
             each = storage.request_threads().map if by_range else map
-            for row, blobs in zip(own, reader.read_all(own, names, each), strict=True):
+            with reading(reader.folder.remote):
+                found = reader.read_all(own, names, each)
+            for row, blobs in zip(own, found, strict=True):
                 row |= blobs
         return rows
 

@@ -1,5 +1,6 @@
 """`EpochSampler` gives a torch DataLoader the order of `Loader`."""
 
+import contextlib
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -84,7 +85,8 @@ class EpochSampler(FrameworkSampler):
         plan = self._begin(self._schedule.ranks())
         self._cursor.begun, self._decoding = False, True
         try:
-            yield from producer.batches(plan)
+            with contextlib.closing(producer.batches(plan)) as batches:
+                yield from (batch for batch, _ in batches)
         finally:
             self._decoding = False
             if self._cursor.start == plan.start:

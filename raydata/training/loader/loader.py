@@ -21,6 +21,7 @@ from raydata.training.epoch.plan import EpochPlan, Position
 from raydata.training.epoch.schedule import Schedule
 from raydata.training.loader.collation import Collation
 from raydata.training.loader.producer import BatchProducer
+from raydata.training.loader.waits import Waits
 
 logger = logging.getLogger("raydata")
 
@@ -55,6 +56,8 @@ class Loader(LoadsOldPickles):
         shuffle_gb: The size of the remote shards that a machine mixes at once, the same on all
             ranks. By default it is the cache's size on one machine, and 20 on several.
     """
+
+    _waits: Waits | None = None
 
     @public
     def __init__(
@@ -131,6 +134,12 @@ class Loader(LoadsOldPickles):
         """This many samples of the latest epoch go to no rank, so that all take equal steps."""
         return self._cursor.plan().left_out
 
+    @property
+    def waits(self) -> Waits:
+        """This is how long the latest pass has waited for data. Print it, or read the seconds in
+        its `total`, `network`, `disk` and `decoding`, and its `share` of the pass."""
+        return self._waits or Waits()
+
     def __iter__(self) -> Iterator[Row]:
         self._cursor.note_pass_requested()
         return self._pass()
@@ -138,9 +147,10 @@ class Loader(LoadsOldPickles):
     def _pass(self) -> Iterator[Row]:
         plan = self._begin()
         token = self._current_pass = object()
+        waits = self._waits = Waits()
         try:
             with contextlib.closing(self._producer.batches(plan)) as batches:
-                for step, batch in enumerate(batches):
+                for step, batch in enumerate(waits.timed(batches)):
                     self._cursor.steps += 1
                     with accelerate.gathering_without_padding(plan, step):
                         yield batch

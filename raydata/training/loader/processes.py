@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from raydata.training.compat.skipped_batches import unchanged
+from raydata.training.dataset.read_time import with_shares
 from raydata.training.epoch.batch_request import BatchRequest
 from raydata.training.loader.collation import Collation
 from raydata.training.loader.start_method import default_context
@@ -44,4 +45,4 @@ class _Batches(torch.utils.data.Dataset[Any]):
         self._collation = collation
 
     def __getitem__(self, request: BatchRequest) -> Any:
-        return self._collation.batch(request)
+        return with_shares(self._collation.batch, request)

@@ -15,6 +15,7 @@ from raydata.core.errors import UsageError
 from raydata.media import kernel
 from raydata.training.compat.pickles import LoadsOldPickles
 from raydata.training.dataset.base import EpochDataset
+from raydata.training.dataset.read_time import Shares, with_shares
 from raydata.training.dataset.shards import ShardDataset
 from raydata.training.epoch import launcher
 from raydata.training.epoch.batch_request import BatchRequest
@@ -88,9 +89,16 @@ class BatchProducer(LoadsOldPickles):
         """Make one batch on this thread and on the CPU."""
         return self._finished(self.collation.batch(request), request, None)
 
-    def batches(self, plan: EpochPlan) -> Generator[Any, None, None]:
+    def batches(self, plan: EpochPlan) -> Generator[tuple[Any, Shares], None, None]:
+        """Yield each batch, with the shares of its making that went into reading."""
         device = self._device.resolved()
         under_way: deque[BatchRequest] = deque()
+
+        shares: deque[Shares] = deque()
+
+        def bare(made: tuple[Any, Shares]) -> Any:
+            shares.append(made[1])
+            return made[0]
 
         def noted(requests: Iterable[BatchRequest]) -> Iterator[BatchRequest]:
             for request in requests:
@@ -110,6 +118,7 @@ class BatchProducer(LoadsOldPickles):
                 requests = noted(closed(prefetch.requests(plan, lag)))
                 kernel.warn_if_missing()
                 batches = closed(self._on_this_machine(requests, device))
+            batches = map(bare, batches)
             if self._device_decoder is not None or not device.is_host:
                 finish = self._device_decoder and functools.partial(
                     self._device_decoder.finish, device=device
@@ -121,7 +130,7 @@ class BatchProducer(LoadsOldPickles):
                 request = under_way.popleft()
                 if plan.schedule.equal_steps:
                     batch = _marked(batch, padding_of(request).to(device.torch))
-                yield self._finished(batch, request, device.torch)
+                yield self._finished(batch, request, device.torch), shares.popleft()
 
     def _finished(self, batch: Any, request: BatchRequest, device: torch.device | None) -> Any:
         """The transform runs on the program's thread, as the generators belong to the process."""
@@ -143,6 +152,7 @@ class BatchProducer(LoadsOldPickles):
         make: Callable[[BatchRequest], Any] = functools.partial(collation.batch, allocate=allocate)
         if self._device_decoder is not None:
             make = self._device_decoder.fetch
+        make = functools.partial(with_shares, make)
         if workers:
             pool = storage.RequestPool(workers)
             yield from map_ahead(pool, device.on_own_thread(make), requests, workers + 1)

@@ -9,6 +9,7 @@ import ray
 
 from raydata.pipeline.ray import cluster
 from raydata.training.dataset.collate import collate_columns
+from raydata.training.dataset.read_time import with_shares
 from raydata.training.dataset.samples import SampleReader
 from raydata.training.dataset.shards import ShardDataset
 from raydata.training.epoch.batch_request import BatchRequest
@@ -20,25 +21,27 @@ _TASKS = 8
 def batches(
     collation: Collation, requests: Iterable[BatchRequest], tasks: int | None
 ) -> Generator[Any, None, None]:
-    """Yield the batches in order. Each is one task, and `tasks` of them are under way."""
+    """Yield each batch and its shares in order. Each is a task, and `tasks` are under way."""
     data = collation.data
     assert isinstance(data, ShardDataset)
     cluster.connect()
     # The strategy keeps tasks out of a trainer's placement group, whose CPUs are taken.
     remote = ray.remote(scheduling_strategy="SPREAD")
-    decode = remote(SampleReader.batch if collation.is_usual else SampleReader.samples)
+    decode = remote(with_shares)
+    make = SampleReader.batch if collation.is_usual else SampleReader.samples
     pending: deque[tuple[BatchRequest, Any]] = deque()
 
     def oldest() -> Any:
         request, result = pending.popleft()
+        made, shares = ray.get(result)
         if collation.is_usual:
-            return collate_columns(ray.get(result), data.selection.columns)
-        return collation.of_samples(ray.get(result), request, np.empty)
+            return collate_columns(made, data.selection.columns), shares
+        return collation.of_samples(made, request, np.empty), shares
 
     for request in requests:
         rows = data.index_rows(request)
         arguments = data.reader.only(rows), rows, request, *[np.empty] * collation.is_usual
-        pending.append((request, decode.remote(*arguments)))
+        pending.append((request, decode.remote(make, *arguments)))
         if len(pending) > (_TASKS if tasks is None else tasks):
             yield oldest()
     while pending:
