@@ -136,10 +136,10 @@ def s3():
     return _S3
 
 
-def _model(name):
+def _model(name, file="model.safetensors"):
     from huggingface_hub import try_to_load_from_cache
 
-    if not try_to_load_from_cache(name, "model.safetensors"):
+    if not try_to_load_from_cache(name, file):
         pytest.skip(f"needs {name}, which `make install` downloads")
     return name
 
@@ -152,6 +152,11 @@ def t5():
 @pytest.fixture(scope="session")
 def dinov2():
     return _model("facebook/dinov2-small")
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    return _model("HuggingFaceTB/SmolVLM-256M-Instruct", "tokenizer.json")
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,9 @@ _SOURCES = "folder, glob, s3://, gs:// or hf:// prefix, tar or zip"
 def _builder(commands: Any, name: str, text: str, *groups: type[Options]) -> Parser:
     parser = commands.add_parser(name, help=text, description=text)
     parser.add_argument("--out", required=True, metavar="DIR", help="the dataset's folder")
+    hidden = ["h264"] * (Clips not in groups) + ["tiff"] * (Rasters not in groups)
     for group in (*groups, Layout, Run):
-        add_options(parser, group)
+        add_options(parser, group, hidden=hidden)
     _add_json(parser)
     return parser
 

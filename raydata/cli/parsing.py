@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NoReturn
 
 from raydata.core.errors import UsageError, flag
@@ -30,8 +30,12 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_options(
-    parser: argparse.ArgumentParser, group: type[Options], only: Iterable[str] | None = None
+    parser: argparse.ArgumentParser,
+    group: type[Options],
+    only: Iterable[str] | None = None,
+    hidden: Collection[str] = (),
 ) -> None:
+    """Add a group's flags, or `only` some. The help does not offer the `hidden` choices."""
     section = parser.add_argument_group((group.__doc__ or "").split(".")[0])
     for field in dataclasses.fields(group):
         if only is not None and field.name not in only:
@@ -40,7 +44,9 @@ def add_options(
         if rules["kind"] is bool:
             section.add_argument(flag(field.name), action="store_true", help=text)
             continue
-        metavar = rules.get("metavar") or "|".join(rules.get("choices", ()))
+        metavar = rules.get("metavar") or "|".join(
+            c for c in rules.get("choices", ()) if c not in hidden
+        )
         has_default = field.default is not None and field.default is not False
         section.add_argument(
             flag(field.name),

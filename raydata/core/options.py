@@ -114,7 +114,8 @@ class Pixels(Options):
     size: Any = option(256, "target size", object, metavar="N|WxH")
     fit: str = option(
         None,
-        "how to reach the size (default: crop)",
+        "crop scales the shorter side and takes the centre; shortest and longest scale that side; "
+        "pad adds black bars; none keeps the size, but still encodes anew (default: crop)",
         str,
         choices=("crop", "shortest", "longest", "pad", "stretch", "none"),
     )
@@ -128,7 +129,7 @@ class Pixels(Options):
         str,
         choices=("jpeg", "png", "webp", "tiff", "raw", "keep", "h264"),
     )
-    quality: int = option(95, "for JPEG, WebP and H.264", low=1, high=100)
+    quality: int = option(95, "of a lossy encoding, from 1 to 100", low=1, high=100)
 
     def _validate(self) -> None:
         self._set("size", positive_pair("size", self.size, "x"))

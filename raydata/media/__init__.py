@@ -1,2 +1,2 @@
-"""This package decodes, resizes and encodes pictures and video. It knows nothing of Ray or of where
-data is stored."""
+"""This package works on pixels, video, sound and the shapes of objects, in Python and in the
+kernel. It knows nothing of Ray or of where data is stored."""

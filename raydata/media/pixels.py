@@ -4,6 +4,8 @@ The JPEG codec and the SIMD resizer are fastest on four bytes per pixel, so RGB 
 a three-channel view of a four-channel array. `padded` and `packed` give either layout cheaply.
 """
 
+import functools
+import importlib.util
 import threading
 from collections.abc import Callable
 
@@ -62,6 +64,12 @@ def in_mode(pixels: np.ndarray, mode: str) -> np.ndarray:
     return from_pillow(to_pillow(pixels).convert(mode))
 
 
+@functools.cache
+def _has_resizer() -> bool:
+    """It is not installed on ARM under Linux, where it would need a Rust compiler."""
+    return importlib.util.find_spec("cykooz_resizer") is not None
+
+
 def _new_resizer(bicubic: bool) -> Callable[[Image.Image, Image.Image, Box], None]:
     """Return a function that resizes a source's (left, top, width, height) into a target."""
     # Imported here to shorten the start of runs in which the JPEG kernel does all the resizing.
@@ -97,10 +105,11 @@ def resize(
     )
     if (columns, rows) == size and (left, top, right, bottom) == (0, 0, *size):
         return source if isinstance(source, np.ndarray) else from_pillow(source)
-    if mode == "RGBA":  # Pillow weights colours by alpha in its own way
+    if mode == "RGBA" or not _has_resizer():  # Pillow weights colours by alpha in its own way
         box = left, top, right, bottom
         kind = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
-        return from_pillow(image.resize(size, kind, box))
+        resized = np.array(from_pillow(image.resize(size, kind, box)))
+        return resized if mode == "RGBA" else resized[..., :3]
     grey = mode == "L"
     out = np.empty((size[1], size[0], 1 if grey else 4), np.uint8)
     target = _view(out, "L" if grey else "CMYK")

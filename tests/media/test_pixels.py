@@ -238,3 +238,18 @@ def test_damaged_bytes_give_pixels_or_a_failure_and_never_another_error(format, 
         assert decode(bytes(data), size=16).shape == (16, 16, 3)
     except BadInput as failure:
         assert failure.message
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_pillow_resizes_alike_where_the_resizer_is_not_installed(channels, monkeypatch):
+    from raydata.media import pixels
+
+    whole = np.asarray(
+        photo().convert("L" if channels == 1 else "RGBX" if channels == 4 else "RGB")
+    )
+    source = whole.reshape(150, 200, -1)[..., :3]  # with 4, colours lie in four bytes each
+    arguments = source, (10.5, 4, 180, 140.25), (64, 48)
+    wanted = pixels.resize(*arguments)
+    monkeypatch.setattr(pixels, "_has_resizer", lambda: False)
+    got = pixels.resize(*arguments)
+    assert got.shape == wanted.shape and np.abs(got.astype(int) - wanted).max() <= 1

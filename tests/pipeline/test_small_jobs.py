@@ -120,7 +120,7 @@ def test_build_has_an_argument_for_every_flag_and_names_arguments_in_its_errors(
     commands = parser()._subparsers._group_actions[0].choices
     wanted = {"transform", "version", "columns", "stages", "source"}
     for kind, source in sources.TYPES.items():
-        flags = {action.dest for action in commands[kind]._actions} - {"help", "paths"}
+        flags = {action.dest for action in commands[kind]._actions} - {"help", "paths", "json"}
         wanted |= flags - set(inspect.signature(source).parameters)
     assert set(inspect.signature(raydata.build).parameters) == wanted
     for options, why in [

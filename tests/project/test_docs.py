@@ -20,7 +20,7 @@ import raydata
 from raydata.cli.arguments import parser
 from raydata.cli.main import main
 
-COMMANDS = PROJECT / "docs/commands.md"  # its examples build what the others read
+BUILDING = PROJECT / "docs/building.md"  # its examples build what the others read
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 # One process runs a command for each line, and answers with its status and what it printed.
 SERVE = """
@@ -50,12 +50,12 @@ def run_examples(page):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    """The inputs that the examples name, and the datasets that the commands' page builds."""
+    """The inputs that the examples name, and the datasets that the first guide builds."""
     home = tmp_path_factory.mktemp("examples")
     photo_folder(home / "photos")
     film(home / "videos/a/x.mp4")
     with contextlib.chdir(home):
-        run_examples(COMMANDS)
+        run_examples(BUILDING)
     assert {"report.html", "tars", "shards"} <= set(os.listdir(home))
     return home
 
@@ -69,7 +69,7 @@ def needs_ray(page):
     [
         pytest.param(page, id=page.stem, marks=[pytest.mark.on_ray] * needs_ray(page))
         for page in PAGES
-        if page != COMMANDS and (blocks(page, "sh") or blocks(page, "python"))
+        if page != BUILDING and (blocks(page, "sh") or blocks(page, "python"))
     ],
 )
 def test_the_examples_run(page, built, tmp_path, monkeypatch):
@@ -144,23 +144,63 @@ def test_an_editor_sees_every_public_name_with_its_signature_and_docstring():
 def test_commands_that_cannot_run_here_at_least_parse():
     lines = [line for page in PAGES for line in "".join(blocks(page, "bash")).splitlines()]
     commands = [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("raydata ")
+        shlex.split(line, comments=True)[1:] for line in lines if re.match(r"raydata \w", line)
     ]
     assert commands and all(parser().parse_args(words).command for words in commands)
 
 
-def test_every_option_and_public_name_is_documented_and_every_link_leads_somewhere():
-    text = "".join(page.read_text() for page in PAGES)
-    commands = parser()._subparsers._group_actions[0].choices.values()
-    flags = {flag for command in commands for flag in command._option_string_actions}
-    assert [
-        name for name in {*flags, *raydata.__all__} - {"-h", "--help"} if name not in text
-    ] == []
-    for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", page.read_text()):
-            assert (page.parent / target).exists(), target
-            if anchor:
-                headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.M)
-                assert anchor in [
-                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-                ]
+def test_the_site_builds_strictly_and_has_every_flag_and_public_name(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    flags, api = ((tmp_path / f"{name}.html").read_text() for name in ("commands", "api"))
+    for name, command in parser()._subparsers._group_actions[0].choices.items():
+        assert f'id="raydata-{name}"' in flags
+        for flag in set(command._option_string_actions) - {"-h", "--help"}:
+            assert re.search(f"{flag}[ <]", flags), flag
+    assert [name for name in raydata.__all__ if f'id="raydata.{name}"' not in api] == []
+
+
+def test_the_readme_and_the_contents_lead_to_pages_that_exist():
+    for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", PAGES[0].read_text()):
+        assert (PROJECT / target).exists(), target
+        assert not anchor or anchor.replace("-", " ") in (PROJECT / target).read_text().lower()
+    contents = (PROJECT / "docs/README.md").read_text()
+    assert all(f"]({page.name})" in contents for page in PAGES if page.name != "README.md")
+
+
+def test_the_vision_language_recipe_takes_a_step(smolvlm, tmp_path, monkeypatch):
+    """The model has SmolVLM's processor and architecture, and few, random weights."""
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(smolvlm)
+    small = {"hidden_size": 36, "intermediate_size": 24, "num_hidden_layers": 1}
+    config.text_config.update(small)
+    config.vision_config.update(small)
+    torch.manual_seed(0)
+    before = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
+    before.save_pretrained(tmp_path / "tiny")
+    transformers.AutoProcessor.from_pretrained(smolvlm).save_pretrained(tmp_path / "tiny")
+
+    monkeypatch.chdir(tmp_path)
+    photo_folder(tmp_path / "pictures", ("a",), 2)
+    rows = [
+        {
+            "image": [f"a/000{n}.jpg" for n in range(count)],
+            "conversations": [
+                {"from": "human", "value": "<image>" * count + "How many?"},
+                {"from": "gpt", "value": str(count)},
+            ],
+        }
+        for count in (2, 1, 0, 0, 0, 0, 0)
+    ]
+    Path("chat.json").write_text(json.dumps(rows))
+    assert main(["images", "pictures/", "--list", "chat.json", "--multi", "--out", "chat/"]) == 0
+    names = {}
+    exec(blocks(PROJECT / "docs/multimodal.md", "py")[0].replace(smolvlm, "tiny"), names)
+    weights = [
+        each.model.vision_model.embeddings.patch_embedding.weight
+        for each in (before, names["model"])
+    ]
+    assert names["loss"].isfinite() and not torch.equal(*weights)

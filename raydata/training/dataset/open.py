@@ -78,7 +78,8 @@ def open_dataset(
             stored and "val" is not among them, giving it takes that share out of "train".
         split_seed: Decides the side of each group.
         stratify: A hashed "val" gets that share of each class.
-        size: N or (width, height) of a centre crop, or with `augment` of a random one.
+        size: N or (width, height). Each picture is scaled to cover it, and cropped in the centre,
+            or with `augment` at random.
         augment: A random resized crop, a flip, and a random start in a clip.
         scale: The least and the most of the area that a random crop takes. By default
             (0.08, 1), and with `buckets` (1, 1). A most above 1 is large-scale jitter: the picture

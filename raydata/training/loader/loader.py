@@ -47,10 +47,11 @@ class Loader(LoadsOldPickles):
             timm's Mixup. Its random numbers depend only on the batch.
         device: Where the tensors arrive. For a GPU they are pinned and copied ahead.
         decode: "cpu" in this process, "ray" in Ray tasks on any node, or "gpu" on `device`.
-        workers: Batches that are decoded at once; by default this rank's share of the cores.
-            They are threads, or processes for Python transforms, `collate_fn`, wrappers or videos.
-            0 decodes each batch when it is asked for.
-        rank, world_size: By default those of torch.distributed when a pass begins.
+        workers: Batches that are decoded at once; by default this rank's share of the cores,
+            up to 16. They are threads, or processes for Python transforms, `collate_fn`, wrappers
+            or videos. 0 decodes each batch when it is asked for.
+        rank: By default that of torch.distributed when a pass begins.
+        world_size: Likewise. Give both where ranks share a batch, as in tensor parallelism.
         ranks_per_machine: So many consecutive ranks share a machine, and its part of a remote
             dataset. By default it is what torchrun, SLURM or Ray Train says.
         shuffle_gb: The size of the remote shards that a machine mixes at once, the same on all

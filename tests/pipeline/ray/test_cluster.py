@@ -25,7 +25,7 @@ def cluster():
 
 
 def submit(cluster, entrypoint, folder=PROJECT / "jobs"):
-    """With the code shipped, as in docs/kernel.md. Gives a function that waits for the end."""
+    """With the code shipped, as in docs/clusters.md. Gives a function that waits for the end."""
     client = JobSubmissionClient(cluster.jobs)
     shipped = {"working_dir": str(folder), "py_modules": [str(PROJECT / "raydata")]}
     job = client.submit_job(entrypoint=entrypoint, runtime_env=shipped)
