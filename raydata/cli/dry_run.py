@@ -30,8 +30,9 @@ def lines(found: Forecast, where: str) -> str:
         )
         facts["size"] = f"about {size(estimate['bytes'])} in {estimate['rows']:,} rows"
         hours = estimate["core_hours"]
-        facts["work"] = f"about {hours:,.{1 if hours >= 1 else 4}f} core-hours"
-        facts["work"] += f", or {duration(hours * 3600)} on one core" if hours < 1 else ""
+        about = f"about {hours:,.{1 if hours >= 10 else 2}f}" if hours >= 0.01 else "under 0.01"
+        facts["work"] = f"{about} core-hours"
+        facts["work"] += f", or {duration(max(1, hours * 3600))} on one core" if hours < 1 else ""
         if sample["failed"]:
             share = f"{estimate['failed_share']:.1%}"
             facts["failures"] = f"about {share}: {counted(estimate['failures'])}"

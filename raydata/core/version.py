@@ -1,5 +1,6 @@
 """This module says which raydata this is, and which libraries decide the bytes that it writes."""
 
+import contextlib
 import functools
 import platform
 
@@ -9,7 +10,10 @@ _LIBRARIES = ("pillow", "simplejpeg", "av", "pyarrow", "numpy", "ray")
 
 @functools.cache
 def versions() -> dict[str, str]:
-    from importlib.metadata import version
+    from importlib import metadata
 
-    own = {"raydata": VERSION, "python": platform.python_version()}
-    return own | {name: version(name) for name in _LIBRARIES}
+    found = {"raydata": VERSION, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):  # a fork may stand in for it
+            found[name] = metadata.version(name)
+    return found

@@ -56,6 +56,12 @@ def plan_edit(
     if lifts_limit(request, old.job) and not found.first_removed:
         options = options | {"limit": request.layout.limit}
     if not run.update:
+        limit = request.layout.limit
+        if found.first_removed and not run.append and limit and limit < old.job.inputs:
+            raise UsageError(
+                f"{folder.uri} has {old.job.inputs:,} inputs already, more than {opt('limit')} "
+                f"{limit} takes; leave that out, or {ADVICE}"
+            )
         # A streamed trial holds only a part of its tables, so none of them can be left behind.
         append = run.append and not (continues and isinstance(request.listing, StreamedListing))
         _check_allowed(found, same_columns, append, continues, folder.uri)

@@ -32,6 +32,8 @@ def test_a_continued_trial_equals_one_build(kind, more, site, tmp_path, capsys):
     assert rows(out) == rows(tmp_path / "whole")
     assert manifest(out)["options"] == manifest(tmp_path / "whole")["options"]
     assert "OK" in run(capsys, "verify", out)
+    if more in ([], ["--shuffle", 1]):
+        assert "--limit" in run(capsys, *words, *more, "--out", out, "--limit", 3, status=2)
 
 
 def test_a_continued_trial_takes_further_tables_and_refuses_a_changed_one(site, tmp_path, capsys):
