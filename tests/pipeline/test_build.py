@@ -131,7 +131,7 @@ def test_differences_are_refused_and_append_and_overwrite_are_not(tmp_path):
 
     refused("with size 16x16, not 32x32", size=32)
     refused("with format parquet, not lmdb", format="lmdb")
-    refused("dog/0001.jpg is gone", limit=3)
+    refused("has 4 inputs already, more than limit 3 takes", limit=3)
     photo_folder(root, ["ant"], 1)
     refused("ant/0000.jpg is new; append")
 
