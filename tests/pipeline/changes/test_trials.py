@@ -66,3 +66,11 @@ def test_the_whole_job_gets_shards_of_its_own_size(tmp_path, capsys, monkeypatch
     run(capsys, *words, "--limit", 2)
     run(capsys, *words)
     assert [shard["rows"] for shard in manifest(tmp_path / "out")["shards"]] == [1, 1, 5, 5]
+
+
+def test_a_trial_that_took_every_row_of_its_table_has_nothing_to_add(site, tmp_path, capsys):
+    words = "urls", *made("urls", tmp_path, site, 3), "--out", tmp_path / "out", "--allow-private"
+    run(capsys, *words, "--limit", 4)
+    assert "0 added" in run(capsys, *words)
+    assert "nothing to do" in run(capsys, *words)
+    assert len(rows(tmp_path / "out")[1]) == 3
