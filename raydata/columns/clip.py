@@ -149,3 +149,19 @@ class Clip(Picture):
     ) -> list[np.ndarray]:
         frames = self._frames(stored, row, viewport)
         return [*panels, *(rendered(frame, viewport, "RGB") for frame in frames)]
+
+
+@dataclass(frozen=True)
+class FileClip(Clip):
+    """This clip is one video file, which needs no column beside it to be decoded."""
+
+    @property
+    def companions(self) -> dict[str, pa.DataType]:
+        return {}
+
+    @property
+    def internal_columns(self) -> list[str]:
+        return []
+
+    def fits(self, length: int, row: Row) -> bool:
+        return length > 0

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from raydata.columns.base import Allocate, Viewport
-from raydata.columns.clip import Clip
+from raydata.columns.clip import FileClip
 from raydata.columns.picture import Encoding
 from raydata.columns.planar import empty, put
 from raydata.core.errors import UsageError
@@ -26,7 +25,7 @@ def _opened(stored: bytes) -> "Mp4":
 
 
 @dataclass(frozen=True)
-class H264Clip(Clip):
+class H264Clip(FileClip):
     """An H.264 clip loads as uint8 (T, H, W, C). The file says all that it takes to decode it."""
 
     name = "h264_clip"
@@ -40,14 +39,6 @@ class H264Clip(Clip):
         """Say whether these bytes are an MP4 file with the comment that raydata gives its own."""
         return data[4:8] == b"ftyp" and b"raydata " in data.partition(b"mdat")[0]
 
-    @property
-    def companions(self) -> dict[str, pa.DataType]:
-        return {}
-
-    @property
-    def internal_columns(self) -> list[str]:
-        return []
-
     def takes_file(self, data: bytes) -> bool:
         return self.recognises(data)
 
@@ -56,9 +47,6 @@ class H264Clip(Clip):
 
         frames, rate = self._checked_frames(value), encoding.fps or h264.frame_rate([])
         return {name: h264.encode(frames, rate, encoding.quality), **self.size_cells(frames[0])}
-
-    def fits(self, length: int, row: Row) -> bool:
-        return length > 0
 
     def extension(self, stored: bytes) -> str:
         return "mp4"

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from raydata.columns.base import Viewport, described
-from raydata.columns.clip import Clip
+from raydata.columns.clip import FileClip
 from raydata.columns.picture import Encoding
 from raydata.columns.planar import planar
 from raydata.core.errors import UsageError
@@ -24,27 +23,16 @@ _PAST = 1e-3  # seconds; it takes a span past its last frame
 
 
 @dataclass(frozen=True)
-class Video(Clip):
+class Video(FileClip):
     """A video's `timestamps` are those of the first and the last frame that readers may take."""
 
     name = "video"
-
-    @property
-    def companions(self) -> dict[str, pa.DataType]:
-        return {}
-
-    @property
-    def internal_columns(self) -> list[str]:
-        return []
 
     def takes_file(self, data: bytes) -> bool:
         return True
 
     def encode(self, name: str, value: Any, encoding: Encoding) -> Row:
         raise UsageError(f"This column takes the bytes of a video file, not {described(value)}.")
-
-    def fits(self, length: int, row: Row) -> bool:
-        return length > 0
 
     def extension(self, stored: bytes) -> str:
         return containers.extension(stored)

@@ -66,6 +66,18 @@ class BadInput(Exception):
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"
 
+    def named(self, part: str) -> "BadInput":
+        """Return this failure as that of one part of its input, such as a picture."""
+        return BadInput(self.reason, f"{part}: {self.message}")
+
+
+@contextlib.contextmanager
+def naming(part: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as failure:
+        raise failure.named(part) from None
+
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:400] or type(error).__name__

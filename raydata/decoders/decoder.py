@@ -1,5 +1,6 @@
 """A decoder is the one interface through which every kind of input becomes rows."""
 
+import contextlib
 import functools
 import io
 import socket
@@ -51,6 +52,15 @@ _DECODERS = {
 
 def decoder_for(kind: str) -> type["Decoder"]:
     return resolve_name(f"raydata.decoders.{_DECODERS[kind]}")
+
+
+@contextlib.contextmanager
+def blaming_the_transform(name: str) -> Iterator[None]:
+    """A decoder's own pixels always encode, so any that do not came from the transform."""
+    try:
+        yield
+    except UsageError as error:
+        raise RaydataError(f"The transform gave a wrong {name}. {error.template}") from None
 
 
 class Decoder(ABC):
@@ -138,10 +148,8 @@ class Decoder(ABC):
 
     def encode_picture(self, sample: Row, name: str, encoding: Encoding) -> None:
         """Have the type of the column `name` encode its pixels, and record their size."""
-        try:
+        with blaming_the_transform(name):
             sample |= self._own_columns[name].encode(name, sample[name], encoding)
-        except UsageError as error:
-            raise RaydataError(f"The transform gave a wrong {name}. {error.template}") from None
 
     @functools.cached_property
     def _own_columns(self) -> dict[str, Any]:

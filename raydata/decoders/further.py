@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from raydata.columns import Columns, Image, Mask, Value
 from raydata.columns.picture import Picture
-from raydata.core.errors import BadInput, RaydataError, UsageError
+from raydata.core.errors import naming
 from raydata.core.ledger import note
 from raydata.core.records import Reference, Row
+from raydata.decoders.decoder import blaming_the_transform
 from raydata.decoders.images import ImageDecoder
 from raydata.media import geometry, image, mask
 from raydata.sources.listing import FURTHER_IMAGE, FURTHER_MASK
@@ -48,11 +49,9 @@ class FurtherPictures:
         for companion, data in (files or {}).items():
             name, kind = self._column(companion)
             sample |= dict.fromkeys([name, kind.width, kind.height])
-            try:
-                if data:
+            if data:
+                with naming(name):
                     self._add(sample, name, kind, data)
-            except BadInput as failure:
-                raise BadInput(failure.reason, f"{name}: {failure.message}") from None
         return sample
 
     def _add(self, sample: Row, name: str, kind: Picture, data: bytes) -> None:
@@ -77,11 +76,8 @@ class FurtherPictures:
     def encode(self, sample: Row) -> None:
         for name, kind in list(self._types.items()):
             if not isinstance(sample.get(name), bytes | None):
-                try:
+                with blaming_the_transform(name):
                     sample |= kind.encode(name, sample[name], self._encoding)
-                except UsageError as error:
-                    message = f"The transform gave a wrong {name}. {error.template}"
-                    raise RaydataError(message) from None
 
 
 def _is_further(name: str) -> bool:

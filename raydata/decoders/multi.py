@@ -1,7 +1,6 @@
 """These decoders make one row of 0 or more pictures. If one of them fails, so does its row, whose
 text would no longer match."""
 
-import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,15 +12,15 @@ import pyarrow as pa
 from raydata.columns import Columns, Value
 from raydata.columns.images import IMAGES, Images, joined
 from raydata.columns.value import Json
-from raydata.core.errors import TRANSIENT, BadInput, RaydataError, UsageError, opt
+from raydata.core.errors import TRANSIENT, BadInput, RaydataError, UsageError, naming, opt
 from raydata.core.ledger import NOTES, note
 from raydata.core.limits import MAX_FILE_BYTES, MAX_PICTURES
 from raydata.core.options import Options, Pixels
 from raydata.core.records import File, Reference, Row
-from raydata.decoders.decoder import SIZE_COLUMNS, add_caption
+from raydata.decoders.decoder import SIZE_COLUMNS, add_caption, blaming_the_transform
 from raydata.decoders.fetch import Fetched
 from raydata.decoders.images import ImageDecoder, Payload
-from raydata.decoders.urls import UrlDecoder, checked_download
+from raydata.decoders.urls import UrlDecoder, check_placeholder
 from raydata.sources.listing import CAPTION_FILE, PICTURE_NAMES, PICTURES
 
 _COUNT, _NAMES = "image_count", "image_names"
@@ -49,18 +48,6 @@ def _check_limits(count: int, size: int = 0) -> None:
         raise BadInput("too_large", f"{count:,} pictures are past the limit of {MAX_PICTURES:,}")
     if size > MAX_FILE_BYTES:
         raise BadInput("too_large", f"its pictures are past the limit of {MAX_FILE_BYTES:,} bytes")
-
-
-def _named(name: str, failure: BadInput) -> BadInput:
-    return BadInput(failure.reason, f"{name}: {failure.message}")
-
-
-@contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as failure:
-        raise _named(name, failure) from None
 
 
 class MultiDecoder(ImageDecoder):
@@ -94,7 +81,7 @@ class MultiDecoder(ImageDecoder):
         _check_limits(len(files), reference.file.size or 0)
         contents = []
         for name, file in zip(_names(reference), files, strict=True):
-            with _naming(name):
+            with naming(name):
                 contents.append(self.files.read(file))
         return RowPayload.of(contents, self.files.read(caption) if caption else None)
 
@@ -104,7 +91,7 @@ class MultiDecoder(ImageDecoder):
     def samples(self, reference: Reference, payload: Any) -> Iterator[Row]:
         names, made = _names(reference), []
         for at, picture in enumerate(payload.pictures):
-            with _naming(names[at] if names else f"picture {at + 1} of {len(payload.pictures)}"):
+            with naming(names[at] if names else f"picture {at + 1} of {len(payload.pictures)}"):
                 made.append(self.one_sample(picture))
         first = names[0] if names else made and hashlib.sha256(payload.pictures[0].data).hexdigest()
         sample = {
@@ -126,12 +113,8 @@ class MultiDecoder(ImageDecoder):
         if not isinstance(pictures, list):
             raise RaydataError(f"The transform must leave {IMAGES} a list.")
         if not all(type(picture) is bytes for picture in pictures):
-            try:
+            with blaming_the_transform("picture"):
                 made = [self._kind.each.encode("", each, self.encoding) for each in pictures]
-            except UsageError as error:
-                raise RaydataError(
-                    f"The transform gave a wrong picture. {error.template}"
-                ) from None
             pictures = [cells[""] for cells in made]
             sample |= {f"{side}s": [cells[side] for cells in made] for side in ("width", "height")}
         sample |= {IMAGES: joined(pictures), _COUNT: len(pictures)}
@@ -179,10 +162,7 @@ class UrlMultiDecoder(MultiDecoder, UrlDecoder):
 
     def one_sample(self, picture: Payload) -> Row:
         if (options := self.downloader.options).placeholders:
-            link = Reference("", File(""))
-            checked_download(
-                link, lambda name: hashlib.new(name, picture.data).hexdigest(), options
-            )
+            check_placeholder(hashlib.sha256(picture.data).hexdigest(), options)
         return super().one_sample(picture)
 
     def samples(self, reference: Reference, payload: Any) -> Iterator[Row]:
@@ -198,7 +178,7 @@ def _downloaded(urls: list[str], arrived: dict[int, Any]) -> RowPayload | BadInp
     """A failure that will last is named before one that is worth another try."""
     bodies = [arrived[number] for number in range(len(urls))]
     pairs = zip(urls, bodies, strict=True)
-    failures = [_named(url, body) for url, body in pairs if isinstance(body, BadInput)]
+    failures = [body.named(url) for url, body in pairs if isinstance(body, BadInput)]
     if failures:
         return min(failures, key=lambda failure: failure.reason in TRANSIENT)
     return RowPayload.of(bodies)

@@ -26,12 +26,16 @@ _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by their d
 _UNCHECKED = Entry("hash_missing", "downloads that were not checked, as their row gives no hash")
 
 
+def check_placeholder(sha256: str, options: Download) -> None:
+    if options.placeholders and sha256.startswith(tuple(options.placeholders.split(","))):
+        raise BadInput("placeholder", f"its sha256, {sha256}, is among --placeholders")
+
+
 def checked_download(reference: Reference, digest: Callable[[str], str], options: Download) -> Row:
     """Return a download's columns, or raise BadInput if it is not the file that its row meant.
     `digest` gives the download's, from the name of an algorithm."""
     sha256 = digest("sha256")
-    if options.placeholders and sha256.startswith(tuple(options.placeholders.split(","))):
-        raise BadInput("placeholder", f"its sha256, {sha256}, is among --placeholders")
+    check_placeholder(sha256, options)
     url = reference.values.get("url") if reference.file.member else reference.file.source
     if expected := (reference.details.get(HASH) or "").strip().lower():
         name = _ALGORITHMS.get(len(expected), "sha256")

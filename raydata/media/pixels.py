@@ -108,8 +108,8 @@ def resize(
     if mode == "RGBA" or not _has_resizer():  # Pillow weights colours by alpha in its own way
         box = left, top, right, bottom
         kind = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
-        resized = np.array(from_pillow(image.resize(size, kind, box)))
-        return resized if mode == "RGBA" else resized[..., :3]
+        resized = from_pillow(image.resize(size, kind, box))
+        return resized if mode == "RGBA" else resized.copy()[..., :3]
     grey = mode == "L"
     out = np.empty((size[1], size[0], 1 if grey else 4), np.uint8)
     target = _view(out, "L" if grey else "CMYK")

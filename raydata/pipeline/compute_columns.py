@@ -91,9 +91,11 @@ class ColumnWork(ShardWork):
         shard, annotation = self.manifest.shards[number], self.manifest.annotations[self.names[0]]
         files = [shard.annotations.get(name) for name in (*self.names, *annotation.inputs)]
         checksums = [file and (file.sha256, file.index_sha256) for file in files]
-        own = [annotation.made_by, shard.sha256, shard.index_sha256, checksums]
-        chosen = _wanted(self.dataset, self.manifest, number, self.where)
-        return fingerprint(own + [np.packbits(chosen).tobytes()] * bool(self.where))
+        own: list[object] = [annotation.made_by, shard.sha256, shard.index_sha256, checksums]
+        if self.where:
+            chosen = _wanted(self.dataset, self.manifest, number, self.where)
+            own.append(np.packbits(chosen).tobytes())
+        return fingerprint(own)
 
     def receipt(self, number: int) -> Receipt | None:
         """Read a shard's note. Its `annotations` are the new files, and `written` the new rows."""
@@ -201,17 +203,20 @@ def shards_to_compute(columns: ColumnChange, stage: Stage, where: str | None = N
     """Return the shards in which a wanted row may lack one of the stage's declared columns."""
     folder, manifest = columns.preview, columns.manifest
 
-    def lacks(shard: Receipt, name: str) -> bool:
-        file, has_changed = shard.annotations.get(name), columns.inputs_changed(name, shard.number)
-        may_lack = not file or file.filled < shard.rows or has_changed
-        if not (where and may_lack):
-            return may_lack
-        inputs = read_column_index(folder, manifest, shard.number, name)[inputs_column(name)]
-        missing = np.asarray(inputs.is_null()) | has_changed
-        return bool((missing & _wanted(folder, manifest, shard.number, where)).any())
+    def may_lack(shard: Receipt, name: str) -> bool:
+        file = shard.annotations.get(name)
+        return not file or file.filled < shard.rows or columns.inputs_changed(name, shard.number)
+
+    def missing(number: int, name: str) -> np.ndarray:
+        inputs = read_column_index(folder, manifest, number, name)[inputs_column(name)]
+        return np.asarray(inputs.is_null()) | columns.inputs_changed(name, number)
 
     def is_due(shard: Receipt) -> bool:
-        return bool(shard.rows) and any(lacks(shard, name) for name in stage.columns)
+        names = [name for name in stage.columns if shard.rows and may_lack(shard, name)]
+        if not (where and names):
+            return bool(names)
+        wanted = _wanted(folder, manifest, shard.number, where)
+        return any((missing(shard.number, name) & wanted).any() for name in names)
 
     due = storage.in_parallel(is_due, manifest.shards) if where else map(is_due, manifest.shards)
     return np.flatnonzero(list(due)).tolist()

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from raydata.columns.array import Array
 from raydata.columns.audio import AUDIO, AUDIO_START, Audio
 from raydata.columns.base import Columns, ColumnType, described
-from raydata.columns.clip import Clip
+from raydata.columns.clip import Clip, FileClip
 from raydata.columns.conventions import KEY, TEXT_EMBEDDING, USUAL_COLUMNS, value_named
 from raydata.columns.h264 import H264Clip
 from raydata.columns.image import Image
@@ -108,7 +108,7 @@ class TypedBatch:
             raise UsageError(f"The column {name} mixes raydata's H.264 clips with other bytes.")
         if ours == {True}:
             return H264Clip(self._mode or hint.mode, timestamps=hint.timestamps)
-        is_file = isinstance(hint, H264Clip | Video)
+        is_file = isinstance(hint, FileClip)
         return Clip(hint.mode, timestamps=hint.timestamps) if is_file else hint
 
     def _picture_of_arrays(

@@ -9,12 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from raydata.columns import Caption, ClassList, Clip, ColumnType, H264Clip, Label, Tensor, first_of
+from raydata.columns import Caption, ClassList, Clip, ColumnType, Label, Tensor, first_of
+from raydata.columns.clip import FileClip
 from raydata.columns.images import Images
 from raydata.columns.picture import Picture
 from raydata.columns.raster import Raster
 from raydata.columns.targets import Depth
-from raydata.columns.video import Video
 from raydata.core import storage
 from raydata.store.formats.base import ShardSpec
 from raydata.store.formats.webdataset import blob_ending, is_array
@@ -98,7 +98,7 @@ def _column(kind: ColumnType, classes: list[str]) -> Feature:
     if isinstance(kind, Images):
         return {"list": {"dtype": "image"}}
     if isinstance(kind, Clip):
-        return {"dtype": "video" if isinstance(kind, H264Clip | Video) else "binary"}
+        return {"dtype": "video" if isinstance(kind, FileClip) else "binary"}
     if isinstance(kind, Picture) and not (kind.raw or isinstance(kind, Raster)):
         return {"dtype": "image"}
     if _has_names(kind, classes):

@@ -26,7 +26,7 @@ LISTING_VERSION = 3
 _STORED_AS = {"listing_version": "reading", "interpretation": "understood"}
 
 
-def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:
+def known_fields(record: type, stored: dict[str, Any]) -> dict[str, Any]:
     """A field that an older file lacks keeps its default, so every new field needs one."""
     keys = {f.name: _STORED_AS.get(f.name, f.name) for f in fields(record)}
     return {name: stored[key] for name, key in keys.items() if key in stored}
@@ -114,7 +114,7 @@ class Job:
             columns = columns_from_json(stored["column_types"], schema)
         columns = with_ignore(columns, stored["options"])
         ledger = Ledger.from_json(stored.get("ledger", []))
-        return cls(**{**_known(cls, stored), "columns": columns, "ledger": ledger})
+        return cls(**{**known_fields(cls, stored), "columns": columns, "ledger": ledger})
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Annotation:
     @classmethod
     def from_json(cls, name: str, stored: dict[str, Any]) -> "Annotation":
         kind = columns_from_json({name: stored["kind"]}, _schema_from_json(stored["schema"]))[name]
-        known = _known(cls, stored).items()
+        known = known_fields(cls, stored).items()
         values: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in known}
         return dataclasses.replace(cls(**values), kind=kind)
 
@@ -228,11 +228,13 @@ class Receipt:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Receipt":
-        values = _known(cls, stored)
+        values = known_fields(cls, stored)
         values["ledger"] = tuple(map(Entry.from_json, values.get("ledger", ())))
         values["nulls"] = tuple(values["nulls"]) if "nulls" in values else None
         files = values.pop("annotations", {}).items()
-        return cls(**values, annotations={n: ColumnFile(**_known(ColumnFile, f)) for n, f in files})
+        return cls(
+            **values, annotations={n: ColumnFile(**known_fields(ColumnFile, f)) for n, f in files}
+        )
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raydata.core.errors import DamagedError, OutageError, RaydataError, UsageError
+from raydata.store.change import Change
 from raydata.store.folder import CHANGES, COMMIT, MANIFEST, META, TEMP, DatasetFolder
-from raydata.store.job import Manifest
+from raydata.store.job import Manifest, known_fields
 from raydata.store.lock import is_held
 
 NOTE = f"{TEMP}/progress.json"
@@ -57,10 +58,6 @@ class Status:
     command: str = ""  # that resumes a stopped run, where that is known
 
     @property
-    def is_alive(self) -> bool:
-        return self.state in ("running", "stalled")
-
-    @property
     def seconds_left(self) -> float | None:
         now = self.figures
         if self.state != "running" or not now.per_second or now.total is None:
@@ -91,8 +88,7 @@ def live_status(folder: DatasetFolder) -> Status | None:
     if not (held or (is_elsewhere and quiet < _UNSEEN_LOCK_SECONDS)):
         return None
     stalled = quiet > max(_STALLED_SECONDS, _STALLED_GAPS * note["longest_gap"])
-    known = {each.name for each in dataclasses.fields(Figures)}
-    figures = Figures(**{name: value for name, value in note["figures"].items() if name in known})
+    figures = Figures(**known_fields(Figures, note["figures"]))
     if stalled:
         figures = dataclasses.replace(figures, per_second=None)
     state = "stalled" if stalled else "running"
@@ -105,11 +101,11 @@ def status(folder: DatasetFolder) -> Status:
     if not folder.exists(META):
         there = "holds no raydata job" if folder.exists("") else "does not exist"
         raise UsageError(f"{folder.uri} {there}. A build writes nothing until it has its inputs.")
-    readable = folder.exists(MANIFEST)
-    for name in folder.names(CHANGES):
+    readable, changes = folder.exists(MANIFEST), folder.names(CHANGES)
+    for name in changes:
         with contextlib.suppress(RaydataError):  # a change of columns has no job of its own
-            return _stopped_change(folder, DatasetFolder(folder.path(f"{CHANGES}/{name}")))
-    if folder.names(CHANGES) or folder.exists(COMMIT):
+            return _stopped_change(Change(folder, name).folder, readable)
+    if changes or folder.exists(COMMIT):
         return Status("stopped", readable)
     try:
         manifest, finished = folder.so_far()
@@ -125,8 +121,8 @@ def status(folder: DatasetFolder) -> Status:
     )
 
 
-def _stopped_change(dataset: DatasetFolder, change: DatasetFolder) -> Status:
+def _stopped_change(change: DatasetFolder, readable: bool) -> Status:
     """Count the shards that the change has built. Only its command knows how many it keeps."""
     manifest, _ = change.so_far()
     figures = dataclasses.replace(Figures.of(manifest), planned_shards=None, total=None)
-    return Status("stopped", dataset.exists(MANIFEST), figures, command=manifest.job.command)
+    return Status("stopped", readable, figures, command=manifest.job.command)

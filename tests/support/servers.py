@@ -58,9 +58,7 @@ def served_photo(number):
     return encoded(photo(120, 90, seed=number))
 
 
-class _Handler(BaseHTTPRequestHandler):
-    """/HABIT/NUMBER[/ARGUMENT] serves photo NUMBER with that habit."""
-
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -74,6 +72,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(body)
+
+
+class _Handler(Handler):
+    """/HABIT/NUMBER[/ARGUMENT] serves photo NUMBER with that habit."""
 
     def do_GET(self):
         site = self.server
@@ -265,13 +267,7 @@ def s3_error(status, code):
 SLOW_DOWN = s3_error(503, "SlowDown")
 
 
-class _Relay(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Relay(Handler):
     def relay(self):
         proxy = self.server
         body = self.read_body()

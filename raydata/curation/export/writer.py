@@ -11,12 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from raydata.columns import Caption, Clip, ColumnType, H264Clip, Image, SplitName, first_of
+from raydata.columns import Caption, Clip, ColumnType, Image, SplitName, first_of
 from raydata.columns.boxes import Boxes
+from raydata.columns.clip import FileClip
 from raydata.columns.conventions import KEY
 from raydata.columns.images import Images, files_of
 from raydata.columns.picture import Picture
-from raydata.columns.video import Video
 from raydata.core import storage
 from raydata.core.ahead import map_ahead
 from raydata.core.ledger import Ledger
@@ -168,7 +168,7 @@ class FileWriter:
 
 def _has_frames(kind: ColumnType) -> bool:
     """Tell whether a value is several files: a list of pictures, or a clip that is no video."""
-    return isinstance(kind, Clip | Images) and not isinstance(kind, H264Clip | Video)
+    return isinstance(kind, Clip | Images) and not isinstance(kind, FileClip)
 
 
 def _files(kind: ColumnType, stored: bytes, row: Row) -> Iterator[tuple[str, bytes]]:

@@ -12,6 +12,7 @@ from raydata.core.api import public
 from raydata.core.errors import UsageError
 from raydata.media import overlay
 from raydata.training.augment.view import View
+from raydata.training.dataset.row_preview import spread
 
 _SIDE = 256  # of a cell of one picture, at least
 _LARGEST_SIDE = 512
@@ -107,7 +108,7 @@ def _pictures(sample: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
         for value in values if name not in _NO_PICTURES else ():
             shape: Any = value.shape if isinstance(value, np.ndarray) else ()
             if len(shape) == 4:
-                frames = np.unique(np.linspace(0, shape[1] - 1, _FRAMES).astype(int))
+                frames = spread(shape[1], _FRAMES)
                 own = value[:, frames].swapaxes(0, 1) if name == "clip" else value[:_FRAMES]
                 yield from ((name, frame) for frame in own)
             elif len(shape) == 3:
